@@ -1,0 +1,93 @@
+package api
+
+import (
+	"encoding/binary"
+	"fmt"
+)
+
+// Sizes and limits of the messages that travel as RDMA Sends.
+const (
+	CommandSize  = 32
+	MaxReplySize = 256
+	// MaxCommands is how many commands may await their reply on one queue pair.
+	MaxCommands = 16
+
+	replyHeaderSize = 16
+)
+
+// CommandOp is what a [Command] asks for.
+type CommandOp uint8
+
+// The operations of a [Command].
+const (
+	CommandFlush CommandOp = 1 // sync a file-backed region
+	CommandTrim  CommandOp = 2 // free the range, which then reads as zeroes
+	CommandZero  CommandOp = 3 // zero the range and keep it allocated
+)
+
+// A Command is a Send from the client. The server runs the commands of a queue
+// pair in order and answers each with a [Reply].
+type Command struct {
+	Op     CommandOp
+	ID     uint64
+	Offset uint64
+	Length uint64
+}
+
+// Append appends the command's wire form to b.
+func (c Command) Append(b []byte) []byte {
+	b = append(b, byte(c.Op), 0, 0, 0, 0, 0, 0, 0)
+	b = binary.BigEndian.AppendUint64(b, c.ID)
+	b = binary.BigEndian.AppendUint64(b, c.Offset)
+	return binary.BigEndian.AppendUint64(b, c.Length)
+}
+
+// ParseCommand decodes a command. It does not judge the operation or the range.
+func ParseCommand(b []byte) (Command, error) {
+	if len(b) != CommandSize {
+		return Command{}, fmt.Errorf("a command has %d bytes, not %d", CommandSize, len(b))
+	}
+	return Command{
+		Op:     CommandOp(b[0]),
+		ID:     binary.BigEndian.Uint64(b[8:]),
+		Offset: binary.BigEndian.Uint64(b[16:]),
+		Length: binary.BigEndian.Uint64(b[24:]),
+	}, nil
+}
+
+// ReplyStatus is the outcome of a [Command].
+type ReplyStatus uint8
+
+// The outcomes of a [Command]. Only ReplyFailed can have changed the region.
+const (
+	ReplyOK      ReplyStatus = 0
+	ReplyInvalid ReplyStatus = 1 // malformed, unknown or out of range
+	ReplyRefused ReplyStatus = 2 // read-only or revoked
+	ReplyFailed  ReplyStatus = 3 // the memory or the file failed
+)
+
+// A Reply is a Send from the server that ends the [Command] with the same ID.
+type Reply struct {
+	Status ReplyStatus
+	ID     uint64
+	Cause  string // for people; cut to fit MaxReplySize
+}
+
+// Append appends the reply's wire form to b.
+func (r Reply) Append(b []byte) []byte {
+	b = append(b, byte(r.Status), 0, 0, 0, 0, 0, 0, 0)
+	b = binary.BigEndian.AppendUint64(b, r.ID)
+	return append(b, r.Cause[:min(len(r.Cause), MaxReplySize-replyHeaderSize)]...)
+}
+
+// ParseReply decodes a reply.
+func ParseReply(b []byte) (Reply, error) {
+	if len(b) < replyHeaderSize {
+		return Reply{}, fmt.Errorf("a reply has at least %d bytes, not %d", replyHeaderSize, len(b))
+	}
+	return Reply{
+		Status: ReplyStatus(b[0]),
+		ID:     binary.BigEndian.Uint64(b[8:]),
+		Cause:  string(b[replyHeaderSize:]),
+	}, nil
+}

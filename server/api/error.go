@@ -1,0 +1,31 @@
+package api
+
+// Code names the kind of an [Error] for programs.
+type Code string
+
+// The codes of an [Error].
+const (
+	CodeBadRequest   Code = "bad_request"
+	CodeUnauthorized Code = "unauthorized"
+	CodeVersion      Code = "version"       // no protocol version in common
+	CodeNoRegion     Code = "no_region"     // unknown, or removed
+	CodeReadOnly     Code = "read_only"     // a writer asked for a read-only region
+	CodeBusy         Code = "busy"          // another writer holds the region
+	CodeLimit        Code = "limit"         // a stated limit is reached
+	CodeNAT          Code = "nat"           // the path rewrites addresses
+	CodeContentsLost Code = "contents_lost" // final for a resuming client
+	CodeFenced       Code = "fenced"        // another writer came in between; final
+	CodeStaleAttempt Code = "stale_attempt" // a newer attempt of this client is attached
+	CodeShutdown     Code = "shutdown"
+	CodeInternal     Code = "internal"
+)
+
+// Error is the JSON body of every failed call.
+type Error struct {
+	Code Code `json:"code"`
+	// Message gives the cause and the fix in one line.
+	Message string `json:"message"`
+}
+
+// Error returns the message.
+func (e *Error) Error() string { return e.Message }
