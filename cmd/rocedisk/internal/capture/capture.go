@@ -1,0 +1,81 @@
+// Package capture writes RoCEv2 packets to a pcap file that Wireshark decodes.
+package capture
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/gopacket/gopacket"
+	"github.com/gopacket/gopacket/layers"
+	"github.com/gopacket/gopacket/pcapgo"
+)
+
+const (
+	snapLength = 1 << 16
+	bufferSize = 1 << 20
+	// flushDelay bounds how far the file lags, for a reader that follows it.
+	flushDelay = 100 * time.Millisecond
+)
+
+// A File is a capture being written. It drops no packet, so a slow disk slows
+// the traffic. Its methods are safe for concurrent use.
+type File struct {
+	mu      sync.Mutex
+	file    *os.File
+	buffer  *bufio.Writer // keeps its first error, which Close reports
+	pcap    *pcapgo.Writer
+	flusher *time.Timer // nil while the buffer is empty
+}
+
+// Create starts a capture at path. Only its owner may read a new file, since
+// packets carry the disk's data and its keys.
+func Create(path string) (*File, error) {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return nil, fmt.Errorf("%w; give --pcap a file that you may write", err)
+	}
+	f := &File{file: file, buffer: bufio.NewWriterSize(file, bufferSize)}
+	f.pcap = pcapgo.NewWriterNanos(f.buffer)
+	if f.pcap.WriteFileHeader(snapLength, layers.LinkTypeRaw) != nil || f.buffer.Flush() != nil {
+		return nil, f.Close()
+	}
+	return f, nil
+}
+
+// WriteDatagram records one whole IP datagram, and does not keep it.
+func (f *File) WriteDatagram(at time.Time, datagram []byte) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.writeLocked(at, datagram)
+}
+
+func (f *File) writeLocked(at time.Time, datagram []byte) {
+	info := gopacket.CaptureInfo{Timestamp: at, CaptureLength: len(datagram), Length: len(datagram)}
+	if f.pcap.WritePacket(info, datagram) == nil && f.flusher == nil {
+		f.flusher = time.AfterFunc(flushDelay, f.flush)
+	}
+}
+
+func (f *File) flush() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.flusher = nil
+	_ = f.buffer.Flush()
+}
+
+// Close ends the capture, and reports whether any of it was lost.
+func (f *File) Close() error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.flusher != nil {
+		f.flusher.Stop()
+	}
+	if err := errors.Join(f.buffer.Flush(), f.file.Close()); err != nil {
+		return fmt.Errorf("the capture is incomplete: %w; give --pcap a file with room to grow", err)
+	}
+	return nil
+}
