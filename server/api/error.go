@@ -7,6 +7,9 @@ type Code string
 const (
 	CodeBadRequest   Code = "bad_request"
 	CodeUnauthorized Code = "unauthorized"
+	CodeForbidden    Code = "forbidden"     // from another origin, or a file outside the image directory
+	CodeNotFound     Code = "not_found"     // no such route or fault
+	CodeExists       Code = "exists"        // the region's name is taken
 	CodeVersion      Code = "version"       // no protocol version in common
 	CodeNoRegion     Code = "no_region"     // unknown, or removed
 	CodeReadOnly     Code = "read_only"     // a writer asked for a read-only region

@@ -1,0 +1,47 @@
+package api
+
+import "time"
+
+// EventType names the kind of an [Event].
+type EventType string
+
+// The types of an [Event]. The first three are the asynchronous events of the verbs.
+const (
+	EventQPAccessError  EventType = "QP_ACCESS_ERR" // a request had a bad key or range, or was revoked
+	EventQPRequestError EventType = "QP_REQ_ERR"    // a request was invalid
+	EventQPFatal        EventType = "QP_FATAL"      // a queue pair failed for another reason
+	EventCommandError   EventType = "COMMAND_ERR"   // a flush, trim or zero was refused or failed
+	EventAttach         EventType = "ATTACH"
+	EventDetach         EventType = "DETACH"
+	EventRefused        EventType = "REFUSED" // an attach was refused
+	EventFaultStart     EventType = "FAULT_START"
+	EventFaultEnd       EventType = "FAULT_END"
+	EventRegionAdded    EventType = "REGION_ADDED"
+	EventRegionRemoved  EventType = "REGION_REMOVED"
+)
+
+// An Event is an entry of the server's bounded event ring.
+type Event struct {
+	// Seq counts from 1 across all regions.
+	Seq    uint64    `json:"seq"`
+	Time   time.Time `json:"time"`
+	Type   EventType `json:"type"`
+	Region string    `json:"region"`
+	Client string    `json:"client,omitempty"`
+	// QPN is the number of the server's queue pair.
+	QPN   uint32 `json:"qpn,omitempty"`
+	Cause string `json:"cause"`
+
+	// The rest describes the request at fault. Opcode is empty if there is none.
+	Opcode string `json:"opcode,omitempty"`
+	PSN    uint32 `json:"psn,omitempty"`
+	RKey   uint32 `json:"rkey,omitempty"`
+	Offset uint64 `json:"offset,omitempty"`
+	Length uint64 `json:"length,omitempty"`
+}
+
+// An EventFilter selects events. The zero value selects all that the ring holds.
+type EventFilter struct {
+	Region string // only this region's
+	After  uint64 // only those with a higher Seq
+}

@@ -1,0 +1,65 @@
+package api
+
+import "time"
+
+// A RegionSpec describes a region to serve.
+type RegionSpec struct {
+	Name string `json:"name"`
+	// Size is in bytes. With an existing File, 0 means the file's size.
+	Size int64 `json:"size"`
+	// File is the path of a raw image on the server, made if it is missing.
+	// Without one the region is anonymous memory.
+	File     string `json:"file,omitempty"`
+	ReadOnly bool   `json:"read_only,omitempty"`
+}
+
+// Status is a snapshot of a server.
+type Status struct {
+	Address string    `json:"address"`
+	Started time.Time `json:"started"`
+	Time    time.Time `json:"time"`
+	// Regions are in the order in which they were added.
+	Regions []Region `json:"regions"`
+	// Counters are the engine's, named after those of rxe and mlx5.
+	Counters map[string]uint64 `json:"counters"`
+}
+
+// A Region is a served region and what is happening to it.
+type Region struct {
+	RegionSpec
+	// Used is how many bytes take up memory, or space in the File.
+	Used     int64  `json:"used"`
+	Identity string `json:"identity"`
+	Epoch    uint64 `json:"epoch"`
+	// BytesRead and BytesWritten count what clients moved since the region was added.
+	BytesRead    uint64 `json:"bytes_read"`
+	BytesWritten uint64 `json:"bytes_written"`
+	// QPFailures counts the queue pairs that have entered the error state.
+	QPFailures uint64 `json:"qp_failures"`
+	// SyncError is the first failure to sync the File. Every later flush fails too.
+	SyncError   string       `json:"sync_error,omitempty"`
+	Attachments []Attachment `json:"attachments"`
+	Faults      []Fault      `json:"faults"`
+}
+
+// An Attachment is one client's claim on a region.
+type Attachment struct {
+	// Client is the address of the control connection's far end.
+	Client   string    `json:"client"`
+	ReadOnly bool      `json:"read_only,omitempty"`
+	Since    time.Time `json:"since"`
+	Lanes    []Lane    `json:"lanes"`
+}
+
+// A Lane is one queue pair of an attachment, as the server sees it.
+type Lane struct {
+	Lane    int    `json:"lane"`
+	QPN     uint32 `json:"qpn"`
+	PeerQPN uint32 `json:"peer_qpn"`
+	// State is the queue pair's, such as "RTS" or "ERR".
+	State  string `json:"state"`
+	MTU    int    `json:"mtu"`
+	Window int    `json:"window"`
+	// Cause says why the queue pair is in the error state.
+	Cause string `json:"cause,omitempty"`
+}
