@@ -1,0 +1,69 @@
+#!/bin/bash
+# Installs the Debian packages that the tests drive, or those named. Without
+# root or apt it names what is missing, and the tests that need it skip.
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+
+wanted=(
+	fio libnbd-bin nbdkit qemu-utils e2fsprogs fuse3 # users of a disk
+	iproute2 nftables tshark                         # links and captures
+	qemu-system-x86 kmod cpio xz-utils util-linux    # the kernel lab
+	gcc libc6-dev libibverbs-dev                     # its verbs programs, and the race detector
+	chromium systemd man-db git                      # pages, units, manuals, installation
+	prometheus
+)
+if (($#)); then wanted=("$@"); fi
+
+present() {
+	if [[ $1 == prometheus ]]; then
+		command -v promtool >/dev/null
+	else
+		[[ $(dpkg-query -W -f '${db:Status-Status}' "$1" 2>/dev/null) == installed ]]
+	fi
+}
+
+# Installing prometheus would start a server, and only its promtool is wanted.
+unpack_promtool() (
+	tools=$PWD/bin/tools
+	download=$(mktemp -d)
+	trap 'rm -rf "$download"' EXIT
+	mkdir -p "$tools"
+	chown _apt "$download"
+	cd "$download"
+	apt-get -qq download prometheus &&
+		dpkg-deb --fsys-tarfile prometheus_*.deb | tar -x -C "$tools" --strip-components 3 ./usr/bin/promtool
+)
+
+install() {
+	if [[ $1 == prometheus ]]; then
+		unpack_promtool
+	else
+		DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 \
+			apt-get -qq -o Dpkg::Use-Pty=0 install --no-install-recommends --no-remove "$1" </dev/null >/dev/null
+	fi
+}
+
+if ! command -v apt-get >/dev/null; then
+	echo "No apt here. Tests skip unless they find the tools of these Debian packages: ${wanted[*]}"
+	exit
+fi
+
+missing=()
+for package in "${wanted[@]}"; do
+	present "$package" || missing+=("$package")
+done
+
+if ((EUID == 0)); then
+	# The kernel lab downloads its guest through apt's lists too.
+	if ((${#missing[@]})) || ! compgen -G '/var/lib/apt/lists/*_Packages*' >/dev/null; then
+		apt-get -qq update || true # each installation reports its own failure
+	fi
+	for i in "${!missing[@]}"; do
+		echo "Installing ${missing[i]}"
+		if install "${missing[i]}"; then unset 'missing[i]'; fi
+	done
+fi
+
+if ((${#missing[@]})); then
+	echo "Tests that need these packages will skip; \`make packages\` as root installs them: ${missing[*]}"
+fi
