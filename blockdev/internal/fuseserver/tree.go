@@ -1,0 +1,147 @@
+package fuseserver
+
+import (
+	"io"
+	"log"
+	"math"
+	"os"
+	"sync/atomic"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	fileNode  = fuse.FUSE_ROOT_ID + 1
+	blockSize = 4096 // also the granularity of a loop device's discards
+)
+
+// tree is the file system apart from the file's contents: a root directory
+// with one file. Attributes are never cached, so that stat tells a dead mount.
+type tree struct {
+	fuse.RawFileSystem // refuses the rest
+
+	name       string
+	root, file fuse.Attr
+	lastHandle uint64
+	opens      atomic.Int64
+	splits     splits
+}
+
+func newTree(size int64, readOnly bool, opts Options) *tree {
+	mode := uint32(0o600)
+	if opts.Shared {
+		mode = 0o666
+	}
+	if readOnly {
+		mode &^= 0o222
+	}
+	now := time.Now()
+	root := fuse.Attr{Ino: fuse.FUSE_ROOT_ID, Mode: unix.S_IFDIR | 0o555, Nlink: 2, Owner: *fuse.CurrentOwner(), Blksize: blockSize}
+	root.SetTimes(&now, &now, &now)
+	file := root
+	file.Ino, file.Mode, file.Nlink = fileNode, unix.S_IFREG|mode, 1
+	file.Size, file.Blocks = uint64(size), uint64(size+511)/512
+
+	t := &tree{RawFileSystem: fuse.NewDefaultRawFileSystem(), name: opts.Name, root: root, file: file}
+	t.splits = splits{fullSize: MaxTransfer - os.Getpagesize() + 1, next: map[writer]uint64{}, unreported: map[writer]uint64{}}
+	if opts.AsyncOnly {
+		t.splits.fullSize = math.MaxInt
+	}
+	return t
+}
+
+func newProtocol(t *tree) *fuse.ProtocolServer {
+	return fuse.NewProtocolServer(t, &fuse.MountOptions{
+		Name:                Subtype,
+		MaxWrite:            MaxTransfer,
+		MaxBackground:       2 * smallSlots,
+		CongestionThreshold: 2 * smallSlots,
+		// Without it AIO, io_uring and loop submit one request at a time, and loop
+		// takes a split write that partly failed for a success.
+		ExtraCapabilities:    fuse.CAP_ASYNC_DIO,
+		DisabledCapabilities: fuse.CAP_PASSTHROUGH,
+		DisableReadDirPlus:   true,
+		DisableXAttrs:        true,
+		Logger:               log.New(io.Discard, "", 0), // it would report each unknown opcode
+	})
+}
+
+func (t *tree) attr(node uint64) *fuse.Attr {
+	if node == fileNode {
+		return &t.file
+	}
+	return &t.root
+}
+
+func (t *tree) Lookup(_ <-chan struct{}, _ *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
+	if name != t.name {
+		return fuse.ENOENT
+	}
+	out.NodeId, out.Attr = fileNode, t.file
+	out.SetEntryTimeout(time.Hour)
+	return fuse.OK
+}
+
+func (t *tree) GetAttr(_ <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {
+	out.Attr = *t.attr(in.NodeId)
+	return fuse.OK
+}
+
+// SetAttr changes the mode and the owner. Truncation changes nothing, as on a
+// block device, so that dd and shell redirection work and lose no data.
+func (t *tree) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOut) fuse.Status {
+	attr := t.attr(in.NodeId)
+	if size, ok := in.GetSize(); ok && size > attr.Size {
+		return fuse.Status(unix.EFBIG)
+	}
+	if mode, ok := in.GetMode(); ok {
+		attr.Mode = attr.Mode&unix.S_IFMT | mode&0o777
+	}
+	if uid, ok := in.GetUID(); ok {
+		attr.Uid = uid
+	}
+	if gid, ok := in.GetGID(); ok {
+		attr.Gid = gid
+	}
+	out.Attr = *attr
+	return fuse.OK
+}
+
+func (t *tree) Open(_ <-chan struct{}, _ *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
+	t.opens.Add(1)
+	t.lastHandle++
+	out.Fh = t.lastHandle
+	out.OpenFlags = fuse.FOPEN_DIRECT_IO | fuse.FOPEN_PARALLEL_DIRECT_WRITES | fuse.FOPEN_NOFLUSH
+	return fuse.OK
+}
+
+func (t *tree) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
+	t.opens.Add(-1)
+	t.splits.forget(in.Fh)
+}
+
+// Flush tells kernels that ignore FOPEN_NOFLUSH not to ask again.
+func (t *tree) Flush(<-chan struct{}, *fuse.FlushIn) fuse.Status { return fuse.ENOSYS }
+
+func (t *tree) OpenDir(<-chan struct{}, *fuse.OpenIn, *fuse.OpenOut) fuse.Status { return fuse.OK }
+
+func (t *tree) ReadDir(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEntryList) fuse.Status {
+	entries := []fuse.DirEntry{
+		{Name: ".", Ino: t.root.Ino, Mode: t.root.Mode},
+		{Name: "..", Ino: t.root.Ino, Mode: t.root.Mode},
+		{Name: t.name, Ino: t.file.Ino, Mode: t.file.Mode},
+	}
+	for _, entry := range entries[min(in.Offset, uint64(len(entries))):] {
+		if !out.AddDirEntry(entry) {
+			break
+		}
+	}
+	return fuse.OK
+}
+
+func (t *tree) StatFs(_ <-chan struct{}, _ *fuse.InHeader, out *fuse.StatfsOut) fuse.Status {
+	*out = fuse.StatfsOut{Blocks: (t.file.Size + blockSize - 1) / blockSize, Files: 1, Bsize: blockSize, Frsize: blockSize, NameLen: unix.NAME_MAX}
+	return fuse.OK
+}

@@ -1,0 +1,187 @@
+// Package loop presents a disk as a loop device, for kernels without NBD.
+//
+// The device's backing file is on a FUSE mount that is attached to no
+// directory, and the device clears itself at its last close. So however this
+// process ends, all that can stay is a device that somebody else holds open. It
+// fails every request, and goes away when they let go.
+package loop
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rocedisk/rocedisk/blockdev"
+	"github.com/rocedisk/rocedisk/blockdev/internal/fuseserver"
+)
+
+// maxTries bounds how often other processes may win the free device.
+const maxTries = 100
+
+// A Device is a disk attached as /dev/loopN.
+type Device struct {
+	path   string
+	hold   int // see park
+	server *fuseserver.Server
+	close  func() error
+}
+
+// Attach presents disk as a free loop device, whose size is the disk's rounded
+// down to 512 bytes. It needs CAP_SYS_ADMIN and Linux 5.8.
+func Attach(disk blockdev.Disk) (*Device, error) {
+	d, err := attach(disk)
+	if err != nil {
+		return nil, fmt.Errorf("cannot make a loop device: %w", err)
+	}
+	return d, nil
+}
+
+func attach(disk blockdev.Disk) (*Device, error) {
+	control, err := os.OpenFile("/dev/loop-control", os.O_RDWR, 0)
+	if err != nil {
+		return nil, withAdvice(err)
+	}
+	defer control.Close()
+
+	server, backing, err := openBacking(disk)
+	if err != nil {
+		return nil, err
+	}
+	device, err := configureFree(control, backing, disk.ReadOnly())
+	_ = unix.Close(backing)
+	if err != nil {
+		server.Close()
+		return nil, withAdvice(err)
+	}
+
+	d := &Device{path: device.Name(), server: server}
+	d.close = sync.OnceValue(d.release)
+	if err = requireDirectIO(device); err == nil {
+		d.hold, err = park(device)
+	}
+	_ = device.Close()
+	if err != nil {
+		server.Close()
+		return nil, err
+	}
+	return d, nil
+}
+
+func withAdvice(err error) error {
+	switch {
+	case errors.Is(err, fs.ErrPermission):
+		return fmt.Errorf("%w; run as root (in a container, with --privileged)", err)
+	case errors.Is(err, fs.ErrNotExist):
+		return fmt.Errorf(`%w; run "modprobe loop" (in a container, share the host's /dev)`, err)
+	}
+	return err
+}
+
+// configureFree binds backing to a free device, and returns that device open.
+func configureFree(control *os.File, backing int, readOnly bool) (*os.File, error) {
+	config := unix.LoopConfig{Fd: uint32(backing), Size: 512}
+	config.Info.Flags = unix.LO_FLAGS_AUTOCLEAR | unix.LO_FLAGS_DIRECT_IO
+	if readOnly {
+		config.Info.Flags |= unix.LO_FLAGS_READ_ONLY
+	}
+	copy(config.Info.File_name[:], backingName)
+
+	for range maxTries {
+		index, err := unix.IoctlRetInt(int(control.Fd()), unix.LOOP_CTL_GET_FREE)
+		if err != nil {
+			return nil, os.NewSyscallError("LOOP_CTL_GET_FREE", err)
+		}
+		device, err := os.OpenFile(fmt.Sprintf("/dev/loop%d", index), os.O_RDWR, 0)
+		if err == nil {
+			if err = unix.IoctlLoopConfigure(int(device.Fd()), &config); err == nil {
+				return device, nil
+			}
+			_ = device.Close()
+			err = &fs.PathError{Op: "configure", Path: device.Name(), Err: err}
+		}
+		// Another process has taken the device, or is clearing it.
+		if !errors.Is(err, unix.EBUSY) && !errors.Is(err, unix.ENXIO) {
+			return nil, err
+		}
+		time.Sleep(time.Millisecond)
+	}
+	return nil, errors.New("other processes took every free one; try again")
+}
+
+// requireDirectIO checks that the kernel has not silently dropped the flag.
+// Without it, loop reports a write that partly failed as a success.
+func requireDirectIO(device *os.File) error {
+	info, err := unix.IoctlLoopGetStatus64(int(device.Fd()))
+	if err != nil {
+		return os.NewSyscallError("LOOP_GET_STATUS64", err)
+	}
+	if info.Flags&unix.LO_FLAGS_DIRECT_IO == 0 {
+		return errors.New(`this kernel refuses direct I/O on it, and would hide failed writes; run "modprobe nbd" to use NBD instead`)
+	}
+	return nil
+}
+
+// park returns a descriptor that keeps device open, as an unread message.
+//
+// The last close of a block device writes its dirty pages. If a killed process
+// closed the device before /dev/fuse, it would wait for itself for ever. Files
+// inside a socket are closed after all of the process's own.
+func park(device *os.File) (int, error) {
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return -1, os.NewSyscallError("socketpair", err)
+	}
+	err = unix.Sendmsg(pair[0], []byte{0}, unix.UnixRights(int(device.Fd())), nil, 0)
+	_ = unix.Close(pair[0])
+	if err != nil {
+		_ = unix.Close(pair[1])
+		return -1, os.NewSyscallError("sendmsg", err)
+	}
+	return pair[1], nil
+}
+
+// Path returns the device's path.
+func (d *Device) Path() string { return d.path }
+
+// Close writes what the device's page cache holds, and frees the device. It does
+// not wait for other users of it: their requests fail from then on.
+func (d *Device) Close() error { return d.close() }
+
+func (d *Device) release() error {
+	// A process that waits for its own device cannot be killed, so a child does
+	// the waiting. Where there is no such program, the last close does it.
+	output, err := exec.Command("sync", d.path).CombinedOutput()
+	_ = unix.Close(d.hold)
+	d.server.Close()
+	if err != nil && !errors.Is(err, exec.ErrNotFound) {
+		return fmt.Errorf("cached writes to %s may be lost: %s (%w)", d.path, strings.TrimSpace(string(output)), err)
+	}
+	return nil
+}
+
+// Abandoned reports whether path is a loop device of this package whose process
+// has died, and that stays only because it is mounted or open.
+func Abandoned(path string) bool {
+	backing, err := os.ReadFile(filepath.Join("/sys/block", filepath.Base(path), "loop/backing_file"))
+	// The kernel adds " (deleted)" once it has failed to look the name up again.
+	if err != nil || strings.TrimSuffix(strings.TrimSpace(string(backing)), " (deleted)") != "/"+backingName {
+		return false
+	}
+	return fuseserver.Dead(func() error {
+		device, err := os.Open(path)
+		if err != nil {
+			return err
+		}
+		defer device.Close()
+		_, err = unix.IoctlLoopGetStatus64(int(device.Fd())) // stats the backing file
+		return err
+	})
+}
