@@ -1,0 +1,120 @@
+package transmission
+
+import (
+	"syscall"
+
+	"github.com/rocedisk/rocedisk/blockdev"
+)
+
+// MaxPayload is the largest READ or WRITE, in bytes. Clients that do not ask
+// for block sizes assume this one.
+const MaxPayload = 32 << 20
+
+// An Export is a disk, and the memory that all sessions on it share.
+type Export struct {
+	disk     blockdev.Disk
+	size     uint64
+	readOnly bool
+	budget   budget
+}
+
+// NewExport prepares disk for sessions.
+func NewExport(disk blockdev.Disk) (*Export, error) {
+	size, err := disk.Size()
+	if err != nil {
+		return nil, err
+	}
+	return &Export{disk: disk, size: uint64(size), readOnly: disk.ReadOnly()}, nil
+}
+
+// Size returns the size in bytes.
+func (e *Export) Size() uint64 { return e.size }
+
+// ReplyStyle is the form of reply that a handshake agreed.
+type ReplyStyle bool
+
+// The forms of reply. Only structured ones carry an error's cause.
+const (
+	SimpleReplies     ReplyStyle = false
+	StructuredReplies ReplyStyle = true
+)
+
+// Flags returns the transmission flags.
+func (e *Export) Flags(style ReplyStyle) uint16 {
+	// Multi-conn holds because a Disk has no cache.
+	flags := uint16(flagHasFlags | flagSendFlush | flagSendFUA | flagCanMultiConn)
+	if e.readOnly {
+		flags |= flagReadOnly
+	} else {
+		flags |= flagSendTrim | flagSendWriteZeroes | flagSendFastZero
+	}
+	if style == StructuredReplies {
+		flags |= flagSendDF
+	}
+	return flags
+}
+
+// A refusal is why a request never reached the disk.
+type refusal struct {
+	errno syscall.Errno
+	cause string
+}
+
+func (r *refusal) Error() string { return r.cause }
+func (r *refusal) Unwrap() error { return r.errno }
+
+var (
+	errCommand      = &refusal{syscall.EINVAL, "unsupported command"}
+	errFlags        = &refusal{syscall.EINVAL, "unsupported flag for this command"}
+	errFlushRange   = &refusal{syscall.EINVAL, "a flush takes no offset or length"}
+	errReadOnly     = &refusal{syscall.EPERM, "the disk is read-only"}
+	errPastEnd      = &refusal{syscall.EINVAL, "request reaches past the end of the disk"}
+	errWritePastEnd = &refusal{syscall.ENOSPC, "write reaches past the end of the disk"}
+	errTooLarge     = &refusal{syscall.EINVAL, "request is over 32 MiB: split it"}
+	errReadOverflow = &refusal{syscall.EOVERFLOW, errTooLarge.cause}
+	errNoMemory     = &refusal{syscall.ENOMEM, "other connections hold all memory for large requests: use 2 MiB or less"}
+)
+
+// translate returns the disk operation that r asks for, or why it is invalid.
+func (e *Export) translate(r request, style ReplyStyle) (blockdev.Op, error) {
+	var op blockdev.Op
+	allowed, pastEnd, tooLarge := cmdFlagFUA, errPastEnd, errTooLarge
+	switch r.command {
+	case cmdRead:
+		op = blockdev.Read
+		if style == StructuredReplies {
+			allowed, tooLarge = allowed|cmdFlagDF, errReadOverflow
+		}
+	case cmdWrite:
+		op, pastEnd = blockdev.Write, errWritePastEnd
+	case cmdFlush:
+		op = blockdev.Flush
+	case cmdTrim:
+		op = blockdev.Trim
+	case cmdWriteZeroes:
+		// A trimmed range reads as zeroes. Both ways send no data, so both are fast.
+		op, pastEnd = blockdev.Trim, errWritePastEnd
+		allowed |= cmdFlagNoHole | cmdFlagFastZero
+		if r.flags&cmdFlagNoHole != 0 {
+			op = blockdev.Zero
+		}
+	default:
+		return op, errCommand
+	}
+
+	switch {
+	case r.flags&^allowed != 0:
+		return op, errFlags
+	case op == blockdev.Flush && (r.offset != 0 || r.length != 0):
+		return op, errFlushRange
+	case e.readOnly && op != blockdev.Read && op != blockdev.Flush:
+		return op, errReadOnly
+	case r.offset > e.size || uint64(r.length) > e.size-r.offset:
+		return op, pastEnd
+	case hasData(op) && r.length > MaxPayload:
+		return op, tooLarge
+	}
+	return op, nil
+}
+
+func hasData(op blockdev.Op) bool { return op == blockdev.Read || op == blockdev.Write }

@@ -1,0 +1,55 @@
+package transmission
+
+import (
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// sendBuffer lets a large payload cross a Unix socket in few calls. The kernel
+// caps it at net.core.wmem_max.
+const sendBuffer = 2 << 20
+
+// WidenUnixSocket enlarges the send buffer of fd if it is a Unix socket. TCP
+// does better when left to size its own.
+func WidenUnixSocket(fd int) {
+	if domain, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_DOMAIN); domain == unix.AF_UNIX {
+		_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF, sendBuffer)
+	}
+}
+
+// A vector gathers the buffers of one system call.
+type vector struct {
+	iovecs []unix.Iovec
+	size   int // of all the buffers
+}
+
+func (v *vector) reset() { v.iovecs, v.size = v.iovecs[:0], 0 }
+
+func (v *vector) add(b []byte) {
+	if len(b) > 0 {
+		v.iovecs = append(v.iovecs, unix.Iovec{Base: &b[0]})
+		v.iovecs[len(v.iovecs)-1].SetLen(len(b))
+		v.size += len(b)
+	}
+}
+
+func (v *vector) receive(fd int) (int, unix.Errno) { return v.transfer(unix.SYS_RECVMSG, fd, 0) }
+
+func (v *vector) send(fd int) (int, unix.Errno) {
+	return v.transfer(unix.SYS_SENDMSG, fd, unix.MSG_NOSIGNAL)
+}
+
+// transfer never blocks, so it need not tell the scheduler, which would hand
+// this thread's processor to another during a long copy.
+func (v *vector) transfer(call uintptr, fd int, flags uintptr) (int, unix.Errno) {
+	message := unix.Msghdr{Iov: &v.iovecs[0]}
+	message.SetIovlen(len(v.iovecs))
+	n, _, errno := unix.RawSyscall(call, uintptr(fd), uintptr(unsafe.Pointer(&message)), flags|unix.MSG_DONTWAIT)
+	if errno != 0 {
+		return 0, errno
+	}
+	return int(n), 0
+}
+
+func mustRetry(errno unix.Errno) bool { return errno == unix.EAGAIN || errno == unix.EINTR }
