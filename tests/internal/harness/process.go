@@ -22,6 +22,7 @@ type Process struct {
 	args           []string // the program's name first
 	cmd            *exec.Cmd
 	stdout, stderr output
+	started        time.Time
 	exited         chan struct{}
 	quiet          bool // the caller reports the output
 }
@@ -31,6 +32,7 @@ type Result struct {
 	Command        string
 	Status         int // -1 after a signal
 	Stdout, Stderr string
+	CPUTime        time.Duration
 }
 
 // Output returns standard output followed by standard error.
@@ -60,6 +62,7 @@ func (h Host) Start(name string, args ...string) *Process {
 	p := &Process{host: h, args: append([]string{name}, args...), cmd: h.command(name, args), exited: make(chan struct{})}
 	p.cmd.Stdout, p.cmd.Stderr = &p.stdout, &p.stderr
 	p.cmd.WaitDelay = time.Second // a daemon may inherit the pipes
+	p.started = time.Now()
 	h.Do(p.cmd.Start)
 	go func() {
 		_ = p.cmd.Wait() // the status is in ProcessState
@@ -167,6 +170,7 @@ func (p *Process) result() Result {
 	result := Result{Command: strings.Join(p.args, " "), Status: -1, Stdout: p.Stdout(), Stderr: p.Log()}
 	if !p.Running() {
 		result.Status = p.cmd.ProcessState.ExitCode()
+		result.CPUTime = p.cmd.ProcessState.UserTime() + p.cmd.ProcessState.SystemTime()
 	}
 	return result
 }
@@ -191,11 +195,15 @@ func (p *Process) cleanup() {
 type output struct {
 	mu     sync.Mutex
 	buffer bytes.Buffer
+	first  time.Time // of the first write
 }
 
 func (o *output) Write(b []byte) (int, error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	if o.buffer.Len() == 0 {
+		o.first = time.Now()
+	}
 	return o.buffer.Write(b)
 }
 

@@ -33,3 +33,10 @@ func (p *Process) Resident() int64 {
 	}
 	return resident * int64(os.Getpagesize())
 }
+
+// StartupTime returns how long a process took to get ready.
+func (p *Process) StartupTime() time.Duration {
+	p.stdout.mu.Lock()
+	defer p.stdout.mu.Unlock()
+	return p.stdout.first.Sub(p.started)
+}
