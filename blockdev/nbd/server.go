@@ -93,6 +93,9 @@ func serve(listener net.Listener, export *transmission.Export, name string) *Ser
 // URI returns the export's address as NBD clients take it.
 func (s *Server) URI() string { return formatURI(s.listener.Addr(), s.name) }
 
+// InUse reports whether a client is connected and past its handshake.
+func (s *Server) InUse() bool { return len(s.sessions) > 0 }
+
 // Close stops listening, removes the socket file and ends every connection.
 // Requests in flight get a second to be answered. The disk stays open.
 func (s *Server) Close() (err error) {

@@ -40,6 +40,19 @@ func TestConnectionLimit(t *testing.T) {
 	})
 }
 
+func TestInUse(t *testing.T) {
+	s := start(t, disktest.New(mib))
+	if greet(t, s, 3); s.InUse() {
+		t.Error("in use during a handshake")
+	}
+	c := connect(t, s, false)
+	if !s.InUse() {
+		t.Error("not in use with a client")
+	}
+	_ = c.Close()
+	eventually(t, "no longer in use", func() bool { return !s.InUse() })
+}
+
 func TestSilentHandshakeTimesOut(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ours, theirs := net.Pipe()

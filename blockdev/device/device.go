@@ -1,0 +1,91 @@
+// Package device presents a disk as a block device: /dev/nbdN where the kernel
+// has the nbd driver, and otherwise a loop device on a private FUSE mount.
+// Both need CAP_SYS_ADMIN.
+//
+// The device is served by the calling process, which therefore must not map
+// it, or files on it, into memory: a page fault there can stop the Go runtime,
+// and with it the answer to that fault.
+package device
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rocedisk/rocedisk/blockdev"
+	"github.com/rocedisk/rocedisk/blockdev/internal/kernelnbd"
+	"github.com/rocedisk/rocedisk/blockdev/internal/loop"
+)
+
+const (
+	sectorSize       = 512
+	defaultIOTimeout = 20 * time.Second
+)
+
+// Options are the optional settings of a [Device].
+type Options struct {
+	// IOTimeout is the time within which the disk answers every request, 20
+	// seconds if zero. The kernel's own timeout is set well above it.
+	IOTimeout time.Duration
+}
+
+// A kernelDevice is a device of either driver.
+type kernelDevice interface {
+	Path() string
+	Close() error
+}
+
+// A Device is a disk that the kernel has as a block device.
+type Device struct {
+	path  string
+	close func() error
+}
+
+// Attach makes a block device of disk, and returns once it is readable. Its
+// size is the disk's, rounded down to 512 bytes.
+func Attach(disk blockdev.Disk, options Options) (*Device, error) {
+	size, err := disk.Size()
+	if err != nil {
+		return nil, err
+	}
+	if size < sectorSize {
+		return nil, fmt.Errorf("a disk of %d bytes is too small for a block device: it needs at least %d", size, sectorSize)
+	}
+	var device kernelDevice
+	device, err = kernelnbd.Attach(disk, cmp.Or(options.IOTimeout, defaultIOTimeout))
+	if errors.Is(err, kernelnbd.ErrUnavailable) {
+		device, err = loop.Attach(disk)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &Device{path: device.Path(), close: sync.OnceValue(device.Close)}, nil
+}
+
+// Abandoned reports whether path is a device made by [Attach] that nobody
+// serves any more, and that stays only because it is mounted or open.
+func Abandoned(path string) bool { return kernelnbd.Abandoned(path) || loop.Abandoned(path) }
+
+// Path returns the device's path, such as /dev/nbd0 or /dev/loop3.
+func (d *Device) Path() string { return d.path }
+
+// InUse reports whether the device or one of its partitions is mounted, is swap
+// space, belongs to an md array or is otherwise held exclusively. It finds out
+// by holding the device for an instant, in which others cannot claim it.
+func (d *Device) InUse() bool {
+	file, err := os.OpenFile(d.path, os.O_RDONLY|os.O_EXCL, 0)
+	if err == nil {
+		_ = file.Close()
+	}
+	return errors.Is(err, unix.EBUSY)
+}
+
+// Close writes what the device has in the page cache, and releases it. It does
+// not unmount: whoever still uses the device gets I/O errors from then on. The
+// disk stays open.
+func (d *Device) Close() error { return d.close() }

@@ -1,0 +1,149 @@
+// Package kernelnbd presents a disk as /dev/nbdN. The kernel's driver does no
+// handshake, so it gets one end of a socket pair and a session serves the
+// other.
+//
+// The process holds the device open, and the kernel is told to release it at
+// the last close. So it is released however the process ends, as soon as
+// nothing else, such as a mount, holds it.
+package kernelnbd
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rocedisk/rocedisk/blockdev"
+	"github.com/rocedisk/rocedisk/blockdev/internal/transmission"
+)
+
+// blockSize suits every disk image and partition table that a loop device does.
+const blockSize = 512
+
+// ErrUnavailable means that this kernel or container offers no NBD devices.
+var ErrUnavailable = errors.New("no nbd driver")
+
+// A Device is a disk attached to the kernel's nbd driver.
+type Device struct {
+	driver  *driver
+	index   index
+	session *transmission.Session
+	holder  *os.File
+}
+
+// Attach returns once the device is readable. The disk answers every request
+// within ioTimeout.
+func Attach(disk blockdev.Disk, ioTimeout time.Duration) (*Device, error) {
+	export, err := transmission.NewExport(disk)
+	if err != nil {
+		return nil, err
+	}
+	driver, err := openDriver()
+	if err != nil {
+		return nil, err
+	}
+	d := &Device{driver: driver}
+	if err := d.connect(export, ioTimeout); err != nil {
+		driver.close()
+		if errors.Is(err, unix.EPERM) {
+			return nil, fmt.Errorf("a block device needs CAP_SYS_ADMIN: run as root, or use an NBD socket or a FUSE file: %w", unix.EPERM)
+		}
+		return nil, fmt.Errorf("connect an NBD device: %w", err)
+	}
+	if err := d.hold(int64(export.Size() / blockSize * blockSize)); err != nil {
+		return nil, errors.Join(err, d.release())
+	}
+	return d, nil
+}
+
+// kernelTimeout is when the kernel gives the device up for good, so only a
+// dead process may reach it. A request can wait one ioTimeout in the socket,
+// behind others, before its own starts.
+func kernelTimeout(ioTimeout time.Duration) time.Duration { return 2*ioTimeout + 5*time.Second }
+
+func (d *Device) connect(export *transmission.Export, ioTimeout time.Duration) error {
+	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return os.NewSyscallError("socketpair", err)
+	}
+	// The holder takes over the lower descriptor. Linux releases a killed
+	// process's files from the highest down, so the device's last close finds
+	// the socket dead and does not wait for the timeout to write its cache.
+	kernelEnd, ourEnd := ends[0], ends[1]
+	defer unix.Close(kernelEnd)
+	transmission.WidenUnixSocket(kernelEnd)
+	if d.session, err = export.Serve(ourEnd, transmission.SimpleReplies); err != nil {
+		return err
+	}
+	// One socket only: with more, the kernel resends late requests, and the
+	// abandoned copy of a write could land on newer data.
+	d.index, err = d.driver.connect(settings{
+		socket:  kernelEnd,
+		size:    export.Size(),
+		flags:   export.Flags(transmission.SimpleReplies),
+		timeout: kernelTimeout(ioTimeout),
+	})
+	if err != nil {
+		d.session.Close()
+	}
+	return err
+}
+
+// hold opens the device and ties its life to that.
+func (d *Device) hold(wantSize int64) (err error) {
+	d.holder, err = os.Open(d.Path())
+	if errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("%w: %w", ErrUnavailable, err) // a container's own /dev
+	} else if err != nil {
+		return err
+	}
+	size, err := d.holder.Seek(0, io.SeekEnd)
+	if err != nil {
+		return err
+	}
+	if size != wantSize {
+		return fmt.Errorf("%s has %d bytes, not %d: see the kernel log", d.Path(), size, wantSize)
+	}
+	if err := markAlive(d.holder); err != nil {
+		return err
+	}
+	// Any earlier, and udev's look at the new device would be the last close.
+	return d.driver.setFlags(d.index, disconnectOnClose)
+}
+
+// Path returns the device's path.
+func (d *Device) Path() string { return d.index.path() }
+
+// Close writes what the device has in the page cache and releases it. Whoever
+// still has it open gets I/O errors from then on.
+func (d *Device) Close() error { return errors.Join(d.writeBack(), d.release()) }
+
+// writeBack does what the holder has kept other programs' closes from doing.
+// It opens the device anew so as not to report errors that they have seen.
+func (d *Device) writeBack() error {
+	file, err := os.Open(d.Path())
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if err := unix.SyncFileRange(int(file.Fd()), 0, 0, unix.SYNC_FILE_RANGE_WRITE_AND_WAIT); err != nil {
+		return fmt.Errorf("cached writes to %s were lost: %w", d.Path(), err)
+	}
+	return nil
+}
+
+func (d *Device) release() error {
+	_ = d.driver.setFlags(d.index, 0) // or the kernel disconnects twice, and logs an error
+	// While it is held, the index cannot have passed to somebody else.
+	err := d.driver.disconnect(d.index)
+	d.driver.close()
+	d.session.Close()
+	if d.holder != nil {
+		err = errors.Join(err, d.holder.Close())
+	}
+	return err
+}
