@@ -18,9 +18,12 @@ import (
 
 // The addresses on the private bridge of each run.
 const (
-	HostIPv4, HostIPv6   = "192.0.2.1", "2001:db8::1"
-	GuestIPv4, GuestIPv6 = "192.0.2.2", "2001:db8::2"
-	PeerIPv4, PeerIPv6   = "192.0.2.3", "2001:db8::3"
+	HostIPv4  = "192.0.2.1"
+	HostIPv6  = "2001:db8::1"
+	GuestIPv4 = "192.0.2.2"
+	GuestIPv6 = "2001:db8::2"
+	PeerIPv4  = "192.0.2.3"
+	PeerIPv6  = "2001:db8::3"
 )
 
 // Options are the optional parts of a run.
