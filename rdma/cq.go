@@ -1,0 +1,146 @@
+package rdma
+
+import (
+	"context"
+	"errors"
+	"syscall"
+)
+
+const maxCQDepth = 1 << 22
+
+// ErrOverrun is what a completion queue gives, once emptied, after it has had
+// to drop a completion.
+var ErrOverrun = errors.New("rdma: completion queue overrun; make it as deep as the work queues that use it")
+
+// CQConfig says how to create a [CQ].
+type CQConfig struct {
+	// Depth is how many completions may wait. One more raises [EventCQError]
+	// and puts the queue pairs that use the queue in error.
+	Depth int
+	// OnCompletion, if set, is called after completions have been added. It
+	// runs on a goroutine that is serving the device, possibly on two at once,
+	// and never from inside another verb. It may post and poll but must not block.
+	OnCompletion func()
+}
+
+// A CQ is a completion queue.
+type CQ struct {
+	device  *Device
+	config  CQConfig
+	entries ring[Completion]
+	changed chan struct{} // holds a token while a waiter may have something to find
+	noticed bool          // OnCompletion is due
+	overrun bool
+	closed  bool
+}
+
+// CreateCQ creates a completion queue.
+func (d *Device) CreateCQ(config CQConfig) (*CQ, error) {
+	if config.Depth < 1 || config.Depth > maxCQDepth {
+		return nil, invalid("a completion queue holds 1 to %d entries, not %d", maxCQDepth, config.Depth)
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.closed {
+		return nil, errClosed
+	}
+	return &CQ{device: d, config: config, changed: make(chan struct{}, 1)}, nil
+}
+
+// Poll moves the oldest completions into out, without blocking, and returns
+// how many.
+func (cq *CQ) Poll(out []Completion) (int, error) {
+	cq.device.mu.Lock()
+	defer cq.device.mu.Unlock()
+	n := min(len(out), cq.entries.len())
+	for i := range n {
+		out[i] = *cq.entries.pop()
+	}
+	if cq.entries.len() > 0 || cq.overrun || cq.closed {
+		cq.signal() // for the next waiter
+	}
+	switch {
+	case n > 0:
+		return n, nil
+	case cq.closed || cq.device.closed:
+		return 0, errClosed
+	case cq.overrun:
+		return 0, ErrOverrun
+	}
+	return 0, nil
+}
+
+// Wait is like Poll, but blocks until there is a completion or ctx ends.
+func (cq *CQ) Wait(ctx context.Context, out []Completion) (int, error) {
+	for {
+		if n, err := cq.Poll(out); n > 0 || err != nil || len(out) == 0 {
+			return n, err
+		}
+		select {
+		case <-cq.changed:
+		case <-cq.device.closing:
+		case <-ctx.Done():
+			return 0, ctx.Err()
+		}
+	}
+}
+
+// Close destroys the queue. It fails with EBUSY while a queue pair uses it.
+func (cq *CQ) Close() error {
+	cq.device.mu.Lock()
+	defer cq.device.mu.Unlock()
+	for _, qp := range cq.device.qpsByAge {
+		if qp.uses(cq) {
+			return &verbError{syscall.EBUSY, "a queue pair still uses the completion queue; close that first"}
+		}
+	}
+	cq.closed, cq.entries = true, ring[Completion]{}
+	cq.signal()
+	return nil
+}
+
+func (cq *CQ) signal() {
+	select {
+	case cq.changed <- struct{}{}:
+	default:
+	}
+}
+
+func (cq *CQ) add(c Completion) {
+	d := cq.device
+	if cq.overrun {
+		return
+	}
+	if cq.entries.len() == cq.config.Depth {
+		cq.overrun = true
+		d.overrunCQs = append(d.overrunCQs, cq)
+		d.raise(AsyncEvent{Type: EventCQError, CQ: cq})
+		return
+	}
+	*cq.entries.push() = c
+	if cq.entries.len() == 1 {
+		cq.signal()
+	}
+	if cq.config.OnCompletion != nil && !cq.noticed {
+		cq.noticed = true
+		*d.notices.push() = notice{cq: cq}
+	}
+	if d.config.Trace != nil {
+		d.trace(Trace{Kind: TraceCompletion, QP: c.QP, Completion: c})
+	}
+}
+
+// failOverrunQPs runs between packets, because an overrun is found in the
+// middle of a queue pair's own work.
+func (d *Device) failOverrunQPs() {
+	for len(d.overrunCQs) > 0 {
+		cq := d.overrunCQs[0]
+		d.overrunCQs = d.overrunCQs[1:]
+		for _, qp := range d.qpsByAge {
+			if qp.uses(cq) && qp.attr.State != StateReset && qp.attr.State != StateError {
+				qp.fail(&QPError{Cause: CauseCQOverrun})
+				qp.raise(EventQPFatal)
+			}
+		}
+	}
+}

@@ -1,0 +1,169 @@
+// Package udp carries RoCEv2 packets in batches over one UDP socket, with IPv4
+// IDs that the sender can predict.
+//
+// The socket stays out of Go's network poller, where every arriving packet
+// would wake a thread whether or not a goroutine was waiting for it.
+package udp
+
+import (
+	"fmt"
+	"net/netip"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// Options says how to open a socket.
+type Options struct {
+	Addr netip.AddrPort
+	// Buffer is the SO_RCVBUF and SO_SNDBUF to ask for.
+	Buffer int
+	// NoOffload does without GSO and GRO.
+	NoOffload bool
+}
+
+// A Socket sends and receives batches. It is for one goroutine at a time.
+type Socket struct {
+	fd       int
+	addr     netip.AddrPort
+	wildcard bool // each datagram names its local address in a control message
+	buffer   int
+	sender
+	receiver
+}
+
+// Open binds n sockets to one address. A packet goes to the socket whose index
+// is its destination QPN modulo n.
+func Open(opts Options, n int) ([]*Socket, error) {
+	sockets := make([]*Socket, 0, n)
+	for range n {
+		s, err := open(opts, n)
+		if err != nil {
+			for _, s := range sockets {
+				s.Close()
+			}
+			return nil, fmt.Errorf("listen on UDP %v: %w", opts.Addr, err)
+		}
+		sockets = append(sockets, s)
+		opts.Addr = netip.AddrPortFrom(opts.Addr.Addr(), s.addr.Port())
+	}
+	return sockets, nil
+}
+
+func open(opts Options, groupSize int) (*Socket, error) {
+	fd, sockaddr, err := newSocket(opts.Addr)
+	if err != nil {
+		return nil, err
+	}
+	s := &Socket{fd: fd, addr: opts.Addr, wildcard: opts.Addr.Addr().IsUnspecified()}
+	if err := s.bind(sockaddr, opts, groupSize); err != nil {
+		s.Close()
+		return nil, err
+	}
+	s.receiver.init()
+	return s, nil
+}
+
+// newSocket returns an unbound socket of addr's family, and addr in its terms.
+func newSocket(addr netip.AddrPort) (int, unix.Sockaddr, error) {
+	scope, err := Scope(addr.Addr())
+	if err != nil {
+		return 0, nil, err
+	}
+	family := unix.AF_INET6
+	var sockaddr unix.Sockaddr = &unix.SockaddrInet6{Addr: addr.Addr().As16(), Port: int(addr.Port()), ZoneId: scope}
+	if addr.Addr().Is4() {
+		family, sockaddr = unix.AF_INET, &unix.SockaddrInet4{Addr: addr.Addr().As4(), Port: int(addr.Port())}
+	}
+	fd, err := unix.Socket(family, unix.SOCK_DGRAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+	return fd, sockaddr, os.NewSyscallError("socket", err)
+}
+
+func (s *Socket) bind(sockaddr unix.Sockaddr, opts Options, groupSize int) error {
+	if err := s.setOptions(opts, groupSize > 1); err != nil {
+		return os.NewSyscallError("setsockopt", err)
+	}
+	if err := unix.Bind(s.fd, sockaddr); err != nil {
+		return os.NewSyscallError("bind", err)
+	}
+	if groupSize > 1 {
+		if err := s.steerByQPN(groupSize); err != nil {
+			return os.NewSyscallError("setsockopt", err)
+		}
+	}
+	bound, err := unix.Getsockname(s.fd)
+	if err != nil {
+		return os.NewSyscallError("getsockname", err)
+	}
+	var port int
+	switch bound := bound.(type) {
+	case *unix.SockaddrInet4:
+		port = bound.Port
+	case *unix.SockaddrInet6:
+		port = bound.Port
+	}
+	s.addr = netip.AddrPortFrom(s.addr.Addr().WithZone(""), uint16(port))
+	s.buffer, err = unix.GetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_RCVBUF)
+	return os.NewSyscallError("getsockopt", err)
+}
+
+func (s *Socket) setOptions(opts Options, shared bool) error {
+	ipv6 := s.addr.Addr().Is6()
+	for _, option := range []struct {
+		wanted             bool
+		level, name, value int
+	}{
+		// With DF set on an unconnected socket, Linux gives each send the IP ID 0.
+		{true, unix.IPPROTO_IP, unix.IP_MTU_DISCOVER, unix.IP_PMTUDISC_DO},
+		{ipv6, unix.IPPROTO_IPV6, unix.IPV6_MTU_DISCOVER, unix.IPV6_PMTUDISC_DO},
+		{ipv6 && s.wildcard, unix.IPPROTO_IPV6, unix.IPV6_V6ONLY, 0},
+		{ipv6 && s.wildcard, unix.IPPROTO_IPV6, unix.IPV6_RECVPKTINFO, 1},
+		{!ipv6 && s.wildcard, unix.IPPROTO_IP, unix.IP_PKTINFO, 1},
+		// rxe and cards send no UDP checksum.
+		{ipv6, unix.IPPROTO_UDP, unix.UDP_NO_CHECK6_RX, 1},
+		{shared, unix.SOL_SOCKET, unix.SO_REUSEPORT, 1},
+		{true, unix.SOL_SOCKET, unix.SO_RCVBUF, opts.Buffer},
+		{true, unix.SOL_SOCKET, unix.SO_SNDBUF, opts.Buffer},
+	} {
+		if !option.wanted {
+			continue
+		}
+		if err := unix.SetsockoptInt(s.fd, option.level, option.name, option.value); err != nil {
+			return err
+		}
+	}
+	// What follows only helps: privilege lifts the host's limit on buffers,
+	// and the socket works without either offload.
+	_ = unix.SetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, opts.Buffer)
+	_ = unix.SetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, opts.Buffer)
+	if !opts.NoOffload {
+		s.gso = unix.SetsockoptInt(s.fd, unix.IPPROTO_UDP, unix.UDP_SEGMENT, 0) == nil
+		_ = unix.SetsockoptInt(s.fd, unix.IPPROTO_UDP, unix.UDP_GRO, 1)
+	}
+	return nil
+}
+
+// steerByQPN has the kernel choose among the group's sockets by destination QPN.
+func (s *Socket) steerByQPN(groupSize int) error {
+	program := []unix.SockFilter{
+		{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: 4}, // offsets count from the UDP payload
+		{Code: unix.BPF_ALU | unix.BPF_AND | unix.BPF_K, K: 1<<24 - 1},
+		{Code: unix.BPF_ALU | unix.BPF_MOD | unix.BPF_K, K: uint32(groupSize)},
+		{Code: unix.BPF_RET | unix.BPF_A},
+	}
+	return unix.SetsockoptSockFprog(s.fd, unix.SOL_SOCKET, unix.SO_ATTACH_REUSEPORT_CBPF,
+		&unix.SockFprog{Len: uint16(len(program)), Filter: &program[0]})
+}
+
+// Addr returns the bound address.
+func (s *Socket) Addr() netip.AddrPort { return s.addr }
+
+// FD returns the descriptor, to poll.
+func (s *Socket) FD() int { return s.fd }
+
+// Buffer returns the receive buffer that the kernel granted, which is twice
+// what it was asked for unless that was past the host's limit.
+func (s *Socket) Buffer() int { return s.buffer }
+
+// Close closes the socket.
+func (s *Socket) Close() { _ = unix.Close(s.fd) }

@@ -1,0 +1,52 @@
+package udp
+
+import (
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// Calls that cannot block are raw, which spares the scheduler's bookkeeping.
+
+type mmsghdr struct {
+	header unix.Msghdr
+	length uint32
+}
+
+func (m *mmsghdr) set(name []byte, vectors []unix.Iovec, control []byte) {
+	m.header = unix.Msghdr{
+		Name: &name[0], Namelen: uint32(len(name)),
+		Iov: &vectors[0], Iovlen: uint64(len(vectors)),
+		Control: unsafe.SliceData(control), Controllen: uint64(len(control)),
+	}
+}
+
+func sendmmsg(fd int, messages []mmsghdr) (int, unix.Errno) {
+	n, _, errno := unix.RawSyscall6(unix.SYS_SENDMMSG, uintptr(fd), uintptr(unsafe.Pointer(&messages[0])), uintptr(len(messages)), 0, 0, 0)
+	return int(n), errno
+}
+
+// recvmmsg returns the number of datagrams read. On an unconnected socket an
+// error means only that there were none.
+func recvmmsg(fd int, messages []mmsghdr) int {
+	n, _, errno := unix.RawSyscall6(unix.SYS_RECVMMSG, uintptr(fd), uintptr(unsafe.Pointer(&messages[0])), uintptr(len(messages)), 0, 0, 0)
+	if errno != 0 {
+		return 0
+	}
+	return int(n)
+}
+
+// Poll reports whether any of fds became ready within timeout. A signal ends it early.
+func Poll(fds []unix.PollFd, timeout time.Duration) bool {
+	limit := unix.NsecToTimespec(int64(timeout))
+	if timeout > 0 {
+		n, _ := unix.Ppoll(fds, &limit, nil)
+		return n > 0
+	}
+	n, _, errno := unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(unsafe.SliceData(fds))), uintptr(len(fds)), uintptr(unsafe.Pointer(&limit)), 0, 0, 0)
+	return errno == 0 && n > 0
+}
+
+// Yield offers the processor to another thread.
+func Yield() { _, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) }

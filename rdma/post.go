@@ -1,0 +1,85 @@
+package rdma
+
+import "syscall"
+
+var (
+	errSendQueueFull = &verbError{syscall.ENOMEM, "the send queue is full; wait for a completion or raise MaxSendWR"}
+	errRecvQueueFull = &verbError{syscall.ENOMEM, "the receive queue is full; wait for a completion or raise MaxRecvWR"}
+	errTooManyQPs    = &verbError{syscall.ENOMEM, "the device has all the queue pairs that it can have; close some"}
+)
+
+// PostSend queues work requests and sends what the window allows, as one
+// batch. It copies each request and its list, and returns how many it posted;
+// those before a bad one stay posted. A full queue matches ENOMEM, and any
+// other fault EINVAL.
+//
+// Posting to a queue pair in StateError succeeds: each request then completes
+// as [Flushed], in order.
+func (qp *QP) PostSend(requests ...SendWR) (int, error) {
+	qp.device.enter()
+	defer qp.device.leave()
+	qp.wake()
+	for i := range requests {
+		if err := qp.checkSend(&requests[i]); err != nil {
+			return i, err
+		}
+		qp.requester.post(&requests[i])
+		if qp.attr.State == StateError {
+			qp.requester.flush()
+		}
+	}
+	return len(requests), nil
+}
+
+func (qp *QP) checkSend(wr *SendWR) error {
+	length := totalLength(wr.SGL)
+	switch {
+	case qp.closed:
+		return errClosed
+	case qp.attr.State < StateRTS:
+		return invalid("a queue pair in %v cannot send; move it to RTS", qp.attr.State)
+	case int(wr.Op) >= len(families):
+		return invalid("%v is not an operation of the send queue", wr.Op)
+	case len(wr.SGL) > qp.config.MaxSGE:
+		return invalid("the list has %d elements, and MaxSGE is %d", len(wr.SGL), qp.config.MaxSGE)
+	case length > MaxMessage:
+		return invalid("the message has %d bytes, and the limit is %d", length, MaxMessage)
+	case wr.Flags&Inline != 0 && !wr.Op.sendsData():
+		return invalid("%v has no data to send inline", wr.Op)
+	case wr.Flags&Inline != 0 && length > qp.config.MaxInline:
+		return invalid("the inline data has %d bytes, and MaxInline is %d", length, qp.config.MaxInline)
+	case wr.Op == OpFlush && (wr.FlushType == 0 || wr.FlushType&^accessFlush != 0):
+		return invalid("FlushType must be AccessFlushGlobal, AccessFlushPersistent or both")
+	case wr.Op.answered() && qp.attr.MaxReadAtomic == 0 && qp.attr.State != StateError:
+		return invalid("%v needs a MaxReadAtomic above 0", wr.Op)
+	case qp.requester.queue.len() == qp.config.MaxSendWR:
+		return errSendQueueFull
+	}
+	return nil
+}
+
+// PostRecv queues buffers for the peer's Sends. It copies, counts and fails as
+// [QP.PostSend] does, and works from StateInit on.
+func (qp *QP) PostRecv(requests ...RecvWR) (int, error) {
+	qp.device.enter()
+	defer qp.device.leave()
+	r := &qp.responder
+	for i, wr := range requests {
+		switch {
+		case qp.closed:
+			return i, errClosed
+		case qp.attr.State == StateReset:
+			return i, invalid("a queue pair in RESET cannot take receives; move it to INIT")
+		case len(wr.SGL) > qp.config.MaxSGE:
+			return i, invalid("the list has %d elements, and MaxSGE is %d", len(wr.SGL), qp.config.MaxSGE)
+		case r.receives.len() == qp.config.MaxRecvWR:
+			return i, errRecvQueueFull
+		}
+		queued := r.receives.push()
+		queued.ID, queued.SGL = wr.ID, append(queued.SGL[:0], wr.SGL...)
+		if qp.attr.State == StateError {
+			r.flush()
+		}
+	}
+	return len(requests), nil
+}
