@@ -186,6 +186,9 @@ func (d *Device) Close() error {
 func (d *Device) RandomPSN() PSN {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	if sim := d.config.Sim; sim != nil && sim.config.PSNsNearWrap {
+		return wire.Mask24 - PSN(d.random.IntN(64))
+	}
 	return PSN(d.random.Uint32() & wire.Mask24)
 }
 

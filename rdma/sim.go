@@ -23,6 +23,8 @@ type SimConfig struct {
 	Latency time.Duration
 	// PacketTime is how long a device takes to send one packet, 1 µs if zero.
 	PacketTime time.Duration
+	// PSNsNearWrap makes [Device.RandomPSN] give one of the last 64 before the wrap.
+	PSNsNearWrap bool
 	// Link, if set, decides the fate of each packet as it is sent. It runs
 	// under the sending device's lock, as [Config.Trace] does.
 	Link func(*Packet) Fate
