@@ -13,8 +13,7 @@ import (
 type FaultKind string
 
 // The kinds of fault. Rekey and QPError strike once, at the queue pairs that
-// exist when they start. With a For, they also strike each queue pair that is
-// made during that time.
+// exist when they start, and are then done whatever their For.
 const (
 	FaultRevoke  FaultKind = "revoke"   // refuse access to a range
 	FaultMidRead FaultKind = "mid-read" // the next multi-packet Read loses its memory part-way

@@ -36,6 +36,8 @@ type Region struct {
 	BytesWritten uint64 `json:"bytes_written"`
 	// QPFailures counts the queue pairs that have entered the error state.
 	QPFailures uint64 `json:"qp_failures"`
+	// CommandFailures counts the flushes, trims and zeroes that were refused or failed.
+	CommandFailures uint64 `json:"command_failures"`
 	// SyncError is the first failure to sync the File. Every later flush fails too.
 	SyncError   string       `json:"sync_error,omitempty"`
 	Attachments []Attachment `json:"attachments"`

@@ -1,0 +1,86 @@
+package server
+
+import (
+	"github.com/rocedisk/rocedisk/rdma"
+	"github.com/rocedisk/rocedisk/server/api"
+)
+
+// noticeFailureLocked reports, once, that the queue pair is in the error state.
+// It asks the queue pair, so it depends on no event or completion being seen.
+func (l *lane) noticeFailureLocked() {
+	if l.failure != nil || l.stopped.Load() {
+		return
+	}
+	if err := l.qp.Query().Err; err != nil && err.Cause != rdma.CauseRequested {
+		l.failLocked(l.explainLocked(err))
+	}
+}
+
+// The syndromes of the NAKs that have an event of their own.
+const (
+	nakInvalidRequest = 0x61
+	nakRemoteAccess   = 0x62
+)
+
+func (l *lane) explainLocked(err *rdma.QPError) (api.QPFailure, api.Event) {
+	if refused := err.Syndrome.IsFatal() && err.Cause != rdma.CauseRemoteNAK; !refused {
+		return api.QPFailure{Kind: api.FailureOutage}, api.Event{Type: api.EventQPFatal, Cause: "a reply to a command failed: " + err.Error()}
+	}
+	event := api.Event{
+		Type: api.EventQPFatal, Cause: err.Cause.String(),
+		Opcode: err.Opcode.String(), PSN: uint32(err.PSN), RKey: uint32(err.RKey), Offset: err.Addr, Length: uint64(err.Length),
+	}
+	switch err.Syndrome {
+	case nakInvalidRequest:
+		event.Type = api.EventQPRequestError
+	case nakRemoteAccess:
+		event.Type = api.EventQPAccessError
+	}
+	switch {
+	case l.rekeyed && err.Cause == rdma.CauseUnknownKey:
+		event.Cause += " (the rekey fault)"
+	case l.attachment.readOnly && err.Cause == rdma.CauseRegionAccess:
+		event.Cause = causeReadOnly
+	case l.attachment.region.spec.File != "" && err.Cause == rdma.CauseMemoryLost:
+		event.Cause += " (the image is cut short, out of space or unreadable, or a fault was injected)"
+	}
+	return api.QPFailure{Kind: api.FailureRefused, Syndrome: uint8(err.Syndrome), PSN: uint32(err.PSN)}, event
+}
+
+const causeReadOnly = "the attachment is read-only"
+
+// haltLocked stops the queue pair before it asks, so that no failure can slip
+// in after the answer.
+func (l *lane) haltLocked() {
+	_ = l.qp.Modify(rdma.QPAttr{State: rdma.StateError}, rdma.AttrState) // allowed from every state it can be in
+	l.noticeFailureLocked()
+}
+
+func (l *lane) failLocked(failure api.QPFailure, event api.Event) {
+	failure.Lane, failure.PeerQPN, failure.Cause = l.request.Lane, l.request.QPN, event.Cause
+	event.QPN = uint32(l.qp.Num())
+	l.failure = &failure
+	l.attachment.region.qpFailures++
+	l.attachment.record(event)
+	l.attachment.tellLocked(api.Message{QPFailure: l.failure})
+}
+
+// breakLocked is the qp-error fault. It reports whether there was anything to break.
+func (l *lane) breakLocked() bool {
+	if l.haltLocked(); l.failure != nil {
+		return false
+	}
+	l.failLocked(api.QPFailure{Kind: api.FailureInjected}, api.Event{Type: api.EventQPFatal, Cause: "the qp-error fault was injected"})
+	l.wake.ring()
+	return true
+}
+
+// rekeyLocked is the rekey fault. The next queue pair comes with a new key.
+func (l *lane) rekeyLocked() bool {
+	if l.noticeFailureLocked(); l.failure != nil || l.rekeyed {
+		return false
+	}
+	l.rekeyed = true
+	_ = l.regionMR.Close()
+	return true
+}

@@ -1,0 +1,91 @@
+package server
+
+import (
+	"fmt"
+	"net/http"
+	"net/http/pprof"
+	"strconv"
+	"sync"
+
+	"github.com/rocedisk/rocedisk/server/api"
+	"github.com/rocedisk/rocedisk/server/internal/page"
+)
+
+func (s *Server) routes(conns *connTable) http.Handler {
+	guarded := sync.OnceValue(s.guardedRoutes)
+	return http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		w.Header().Set(api.ProtocolHeader, api.Protocol)
+		w.Header().Set("Cache-Control", "no-store")
+		w.Header().Set("X-Content-Type-Options", "nosniff")
+		if request.URL.Path == "/healthz" {
+			fmt.Fprintln(w, "ok")
+			return
+		}
+		if page.Serve(w, request) {
+			return
+		}
+		if err := s.authorize(request); err != nil {
+			writeError(w, err)
+			return
+		}
+		conns.protect(connOf(request))
+		request.Body = http.MaxBytesReader(w, request.Body, maxBodySize)
+		guarded().ServeHTTP(w, request)
+	})
+}
+
+func (s *Server) guardedRoutes() http.Handler {
+	mux := http.NewServeMux()
+	mux.HandleFunc("POST "+api.AttachPath, s.serveAttach)
+	mux.Handle("GET /v1/status", answer(func(*http.Request) (api.Status, error) { return s.Status(), nil }))
+	mux.Handle("GET /v1/events", &eventsHandler{server: s, followers: make(chan struct{}, maxFollowers)})
+
+	mux.Handle("POST /v1/regions", answer(func(request *http.Request) (api.Region, error) {
+		spec, err := readJSON[api.RegionSpec](request, refuseUnknown)
+		if err != nil {
+			return api.Region{}, err
+		}
+		return s.addAndDescribe(spec, s.inImageDir)
+	}))
+	mux.Handle("DELETE /v1/regions/{region}", answer(func(request *http.Request) (struct{}, error) {
+		force, err := parameter(request, "force", strconv.ParseBool)
+		if err != nil {
+			return struct{}{}, err
+		}
+		return struct{}{}, s.RemoveRegion(request.PathValue("region"), force)
+	}))
+
+	mux.Handle("GET /v1/regions/{region}/faults", answer(func(request *http.Request) ([]api.Fault, error) {
+		return s.Faults(request.PathValue("region"))
+	}))
+	mux.Handle("POST /v1/regions/{region}/faults", answer(func(request *http.Request) (api.Fault, error) {
+		spec, err := readJSON[api.FaultSpec](request, refuseUnknown)
+		if err != nil {
+			return api.Fault{}, err
+		}
+		return s.AddFault(request.PathValue("region"), spec)
+	}))
+	mux.Handle("DELETE /v1/regions/{region}/faults", answer(func(request *http.Request) ([]api.Fault, error) {
+		return s.ClearFaults(request.PathValue("region"))
+	}))
+	mux.Handle("DELETE /v1/regions/{region}/faults/{id}", answer(func(request *http.Request) (api.Fault, error) {
+		id, err := parseUint(request.PathValue("id"))
+		if err != nil {
+			return api.Fault{}, refuse(api.CodeBadRequest, "%.40q is not the number of a fault", request.PathValue("id"))
+		}
+		return s.ClearFault(request.PathValue("region"), id)
+	}))
+
+	metrics := sync.OnceValue(s.newMetricsHandler)
+	mux.HandleFunc("GET /metrics", func(w http.ResponseWriter, request *http.Request) { metrics().ServeHTTP(w, request) })
+	if s.config.Pprof {
+		mux.HandleFunc("/debug/pprof/", pprof.Index)
+		mux.HandleFunc("/debug/pprof/profile", pprof.Profile)
+		mux.HandleFunc("/debug/pprof/symbol", pprof.Symbol)
+		mux.HandleFunc("/debug/pprof/trace", pprof.Trace)
+	}
+	mux.HandleFunc("/", func(w http.ResponseWriter, request *http.Request) {
+		writeError(w, refuse(api.CodeNotFound, "this server has no %.20s %.80q: check the method and the path against docs/protocol.md", request.Method, request.URL.Path))
+	})
+	return mux
+}

@@ -1,0 +1,71 @@
+package server
+
+import (
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/rocedisk/rocedisk/server/api"
+)
+
+func (s *Server) serveAttach(w http.ResponseWriter, request *http.Request) {
+	c, err := readClaim(request)
+	if err != nil {
+		writeError(w, err)
+		return
+	}
+	a, err := s.admit(request.Context(), c)
+	if err != nil {
+		writeError(w, err)
+		return
+	}
+	s.running.Add(1) // the connection stops counting when it is hijacked
+	defer s.running.Done()
+	control, err := upgrade(w)
+	if err != nil {
+		a.end(errHungUp)
+		a.release()
+		return
+	}
+	if c.Resume == nil { // lost packets can cause a resume, and packets cause no log output
+		s.log.Info("attached", "region", a.region.spec.Name, "client", a.client, "read_only", a.readOnly)
+	}
+	a.run(control)
+}
+
+func readClaim(request *http.Request) (claim, error) {
+	offered := strings.Split(strings.Join(request.Header.Values("Upgrade"), ","), ",")
+	if !slices.ContainsFunc(offered, func(protocol string) bool { return strings.EqualFold(strings.TrimSpace(protocol), api.Protocol) }) {
+		return claim{}, refuse(api.CodeVersion, "the server speaks %s, and the header Upgrade offers %.80q: run the same version of rocedisk on both hosts", api.Protocol, strings.Join(offered, ","))
+	}
+	conn := connOf(request)
+	c := claim{client: addrPortOf(conn.RemoteAddr()), local: addrPortOf(conn.LocalAddr()).Addr()}
+	var err error
+	if c.AttachRequest, err = readJSON[api.AttachRequest](request, ignoreUnknown); err != nil {
+		return claim{}, err
+	}
+	if c.Region == "" {
+		c.Region = api.DefaultRegion
+	}
+	const maxSecret = 64
+	if c.Resume != nil && len(c.Resume.Secret) > maxSecret {
+		return claim{}, refuse(api.CodeBadRequest, "this server gave out no such secret")
+	}
+	return c, nil
+}
+
+func upgrade(w http.ResponseWriter) (*api.Control, error) {
+	conn, buffered, err := http.NewResponseController(w).Hijack()
+	if err != nil {
+		return nil, err
+	}
+	_ = conn.SetWriteDeadline(time.Now().Add(api.SilenceLimit))
+	_, err = fmt.Fprintf(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: %[1]s\r\n%[2]s: %[1]s\r\n\r\n", api.Protocol, api.ProtocolHeader)
+	if err != nil {
+		_ = conn.Close()
+		return nil, err
+	}
+	return api.NewControl(conn, buffered), nil
+}

@@ -1,0 +1,198 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// image is a mapped raw image. Its own methods go through the descriptor and
+// never the mapping, so a full or truncated file gives them errors, not SIGBUS.
+type image struct {
+	file        *os.File
+	sidecarFile *os.File // nil if read-only and there is none
+	data        []byte
+	readOnly    bool
+	inMemory    bool
+	stop        chan struct{}
+	watcher     sync.WaitGroup
+
+	// syncing puts syncs in single file. The kernel reports a writeback error only
+	// once, so a concurrent sync could succeed before the failure is recorded.
+	syncing sync.Mutex
+
+	mu      sync.Mutex
+	sidecar sidecar
+	intact  int64 // the shortest that the file has been seen
+	failure error
+}
+
+func (m *image) Bytes() []byte  { return m.data }
+func (m *image) InMemory() bool { return m.inMemory }
+func (m *image) fd() int        { return int(m.file.Fd()) }
+
+func (m *image) stat() (stat unix.Statx_t, err error) {
+	err = unix.Statx(m.fd(), "", unix.AT_EMPTY_PATH, unix.STATX_BASIC_STATS|unix.STATX_BTIME, &stat)
+	return stat, os.NewSyscallError("statx", err)
+}
+
+func allocated(stat *unix.Statx_t) int64 { return int64(min(stat.Blocks*512, stat.Size)) }
+
+func (m *image) Used(*Census) int64 {
+	stat, _ := m.stat()
+	return allocated(&stat)
+}
+
+func (m *image) Lineage() Lineage {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.sidecar.Lineage
+}
+
+func (m *image) Failure() error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.failure
+}
+
+func (m *image) AdmitWriter(digest string) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	previous := m.sidecar
+	m.sidecar.Epoch++
+	m.sidecar.Writer = digest
+	err := m.saveLocked()
+	if err != nil {
+		m.sidecar = previous
+	}
+	return err
+}
+
+func (m *image) saveLocked() error {
+	if m.readOnly {
+		return nil
+	}
+	stat, err := m.stat()
+	if err != nil {
+		return err
+	}
+	m.sidecar.Image = fingerprintOf(&stat)
+	m.sidecar.Image.Size = int64(len(m.data))
+	return m.sidecar.write(m.sidecarFile)
+}
+
+// failLocked records for good that the image may not hold what was written.
+// The next server to open it gives it a new identity.
+func (m *image) failLocked(err error) {
+	if m.failure == nil {
+		m.failure = err
+		m.sidecar.Damaged = true
+		_ = m.saveLocked() // Close tries again
+	}
+}
+
+func (m *image) watch() {
+	ticker := time.NewTicker(aliveInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-m.stop:
+			return
+		case <-ticker.C:
+			m.inspect()
+			if !m.readOnly {
+				// If this fails, a restart after a kill errs on the side of lost contents.
+				_ = unix.Futimes(int(m.sidecarFile.Fd()), nil)
+			}
+		}
+	}
+}
+
+// inspect notices what other programs have done to the file, and returns how
+// much of it is still ours.
+func (m *image) inspect() (intact int64) {
+	stat, err := m.stat()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	switch size := int64(stat.Size); {
+	case err != nil:
+		m.failLocked(err)
+	case size < m.intact:
+		// Past the end the mapping faults by itself, but the rest of the last page
+		// reads as zeroes, and so would everything if the file grew again.
+		m.intact = pageFloor(size)
+		m.failLocked(errors.Join(
+			fmt.Errorf("the image was cut to %d bytes while it was served", size),
+			unix.Mprotect(m.data[m.intact:], unix.PROT_NONE)))
+	case stat.Nlink == 0 && !m.readOnly:
+		m.failLocked(errors.New("the image was deleted or replaced while it was served"))
+	}
+	return m.intact
+}
+
+func (m *image) Sync() error {
+	m.syncing.Lock()
+	defer m.syncing.Unlock()
+	err := unix.Fdatasync(m.fd()) // on Linux this covers pages dirtied through the mapping
+	m.inspect()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if err != nil {
+		m.failLocked(fmt.Errorf("a sync of the image failed: %w", err))
+	}
+	return m.failure
+}
+
+func (m *image) Trim(offset, length int64) error {
+	return m.clear(unix.FALLOC_FL_PUNCH_HOLE, offset, length)
+}
+
+func (m *image) Zero(offset, length int64) error {
+	return m.clear(unix.FALLOC_FL_ZERO_RANGE, offset, length)
+}
+
+var zeroes [256 << 10]byte
+
+func (m *image) clear(mode uint32, offset, length int64) error {
+	end := offset + length
+	if end > m.inspect() {
+		return m.Failure()
+	}
+	err := unix.Fallocate(m.fd(), mode|unix.FALLOC_FL_KEEP_SIZE, offset, length)
+	if !errors.Is(err, unix.EOPNOTSUPP) && !errors.Is(err, unix.EINTR) {
+		return os.NewSyscallError("fallocate", err)
+	}
+	for ; offset < end; offset += int64(len(zeroes)) { // tmpfs has no ZERO_RANGE
+		if _, err := m.file.WriteAt(zeroes[:min(end-offset, int64(len(zeroes)))], offset); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (m *image) Close() error {
+	close(m.stop)
+	m.watcher.Wait()
+	if m.readOnly {
+		return m.release()
+	}
+	err := m.Sync()
+	m.sidecar.Clean = err == nil
+	return errors.Join(err, m.saveLocked(), m.release())
+}
+
+func (m *image) release() (err error) {
+	if m.data != nil {
+		err = unix.Munmap(m.data)
+	}
+	for _, file := range []*os.File{m.sidecarFile, m.file} {
+		if file != nil {
+			err = errors.Join(err, file.Close())
+		}
+	}
+	return err
+}

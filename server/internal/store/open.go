@@ -1,0 +1,201 @@
+package store
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// ImageConfig says which raw image to open, and how.
+type ImageConfig struct {
+	// Dir confines the image and its sidecar, symbolic links included.
+	Dir  string
+	Name string
+	// Size extends a shorter file; 0 takes an existing file's size.
+	Size int64
+	// ReadOnly writes neither the image nor its sidecar.
+	ReadOnly bool
+	Admit    Admit
+}
+
+// OpenImage maps a raw image, which it makes if need be, and locks it against
+// other servers.
+func OpenImage(config ImageConfig) (Store, error) {
+	path := filepath.Join(config.Dir, config.Name)
+	if strings.HasSuffix(config.Name, sidecarSuffix) {
+		return nil, fmt.Errorf("%q has the name of an image's sidecar: name the image itself", path)
+	}
+	m := &image{readOnly: config.ReadOnly, stop: make(chan struct{})}
+	if err := m.open(config); err != nil {
+		var pathError *fs.PathError
+		if errors.As(err, &pathError) {
+			err = fmt.Errorf("%s %q: %w; check the path, its permissions and the free space", pathError.Op, pathError.Path, pathError.Err)
+		}
+		return nil, fmt.Errorf("image %q: %w", path, err)
+	}
+	m.watcher.Go(m.watch)
+	return m, nil
+}
+
+func (m *image) open(config ImageConfig) (err error) {
+	dir, err := os.OpenRoot(config.Dir)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	var created []string
+	defer func() {
+		if err != nil {
+			for _, name := range created {
+				_ = dir.Remove(name)
+			}
+			_ = m.release()
+		}
+	}()
+	open := func(name string, mayCreate bool) (*os.File, error) {
+		file, isNew, err := openRegular(dir, name, m.readOnly, mayCreate && !m.readOnly)
+		if isNew {
+			created = append(created, name)
+		}
+		return file, err
+	}
+
+	if m.file, err = open(config.Name, config.Size > 0); err != nil {
+		return err
+	}
+	if err := m.lock(); err != nil {
+		created = nil // whoever won the race for the lock is using the file
+		return err
+	}
+	found, err := m.stat()
+	if err != nil {
+		return err
+	}
+	size, err := m.chooseSize(config, &found)
+	if err != nil {
+		return err
+	}
+	if m.sidecarFile, err = open(config.Name+sidecarSuffix, true); err != nil && (!m.readOnly || !errors.Is(err, fs.ErrNotExist)) {
+		return err
+	}
+	if err := m.loadLineage(fingerprintOf(&found)); err != nil {
+		return err
+	}
+	if err := m.mapFile(size); err != nil || m.readOnly {
+		return err
+	}
+	if size > int64(found.Size) {
+		if err := errors.Join(m.file.Truncate(size), m.file.Sync()); err != nil {
+			return err
+		}
+	}
+	if err := m.saveLocked(); err != nil || len(created) == 0 {
+		return err
+	}
+	return syncDir(dir)
+}
+
+func openRegular(dir *os.Root, name string, readOnly, mayCreate bool) (file *os.File, created bool, err error) {
+	flags := os.O_RDWR | unix.O_NONBLOCK // opening a FIFO must not hang
+	if readOnly {
+		flags = os.O_RDONLY | unix.O_NONBLOCK
+	}
+	file, err = dir.OpenFile(name, flags, 0)
+	if errors.Is(err, fs.ErrNotExist) && mayCreate {
+		file, err = dir.OpenFile(name, flags|os.O_CREATE|os.O_EXCL, 0o600)
+		return file, err == nil, err
+	} else if err != nil {
+		return nil, false, err
+	}
+	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
+		_ = file.Close()
+		return nil, false, fmt.Errorf("%q is not a regular file: name a raw image", name)
+	}
+	return file, false, nil
+}
+
+func syncDir(dir *os.Root) error {
+	file, err := dir.Open(".")
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	return file.Sync()
+}
+
+func (m *image) lock() error {
+	how := unix.LOCK_EX
+	if m.readOnly {
+		how = unix.LOCK_SH
+	}
+	err := unix.Flock(m.fd(), how|unix.LOCK_NB)
+	if errors.Is(err, unix.EWOULDBLOCK) {
+		return errors.New("another server or region has it open: stop that one, or name another file")
+	}
+	return os.NewSyscallError("flock", err)
+}
+
+func (m *image) chooseSize(config ImageConfig, found *unix.Statx_t) (int64, error) {
+	size, fileSize := config.Size, int64(found.Size)
+	switch {
+	case size == 0 && fileSize == 0:
+		return 0, errors.New("it is empty: give a size")
+	case size == 0:
+		size = fileSize
+	case size < fileSize:
+		return 0, fmt.Errorf("it has %d bytes, more than the %d asked for, and is never cut short: give its size or a larger one", fileSize, size)
+	case size > fileSize && m.readOnly:
+		return 0, fmt.Errorf("it has %d bytes, fewer than the %d asked for, and is read-only: give its size", fileSize, size)
+	}
+	var fileSystem unix.Statfs_t
+	if err := unix.Fstatfs(m.fd(), &fileSystem); err != nil {
+		return 0, os.NewSyscallError("fstatfs", err)
+	}
+	m.inMemory = fileSystem.Type == unix.TMPFS_MAGIC || fileSystem.Type == unix.RAMFS_MAGIC
+	if m.inMemory {
+		return size, config.Admit(size - allocated(found))
+	}
+	return size, nil
+}
+
+func (m *image) loadLineage(found fingerprint) (err error) {
+	var (
+		previous sidecar
+		touched  time.Time
+	)
+	if m.sidecarFile != nil {
+		if previous, touched, err = readSidecar(m.sidecarFile); err != nil {
+			return err
+		}
+	}
+	m.sidecar = sidecar{Version: sidecarVersion, BootID: bootID()}
+	lineage, same := previous.inherit(found, touched, m.sidecar.BootID)
+	switch {
+	case same:
+		m.sidecar.Lineage = lineage
+	case m.readOnly:
+		m.sidecar.Identity = found.identity()
+	default:
+		m.sidecar.Identity = rand.Text()
+	}
+	return nil
+}
+
+func (m *image) mapFile(size int64) (err error) {
+	protection := unix.PROT_READ | unix.PROT_WRITE
+	if m.readOnly {
+		protection = unix.PROT_READ
+	}
+	if m.data, err = unix.Mmap(m.fd(), 0, int(size), protection, unix.MAP_SHARED); err != nil {
+		return mapError(size, err)
+	}
+	m.intact = size
+	return nil
+}

@@ -1,0 +1,169 @@
+package server
+
+import (
+	"fmt"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+
+	"github.com/rocedisk/rocedisk/rdma"
+	"github.com/rocedisk/rocedisk/server/api"
+)
+
+// A lane is one queue pair, with a protection domain and keys of its own, and
+// the goroutine that runs its commands.
+type lane struct {
+	attachment *attachment
+	request    api.Connect
+	mtu        rdma.MTU
+
+	qp       *rdma.QP
+	regionMR *rdma.MR
+	probeMR  *rdma.MR
+	commands commandQueue
+
+	// wake tells the worker of a completion, a failure or stop.
+	wake    bell
+	stopped atomic.Bool
+	worker  sync.WaitGroup
+
+	// Guarded by Server.mu.
+	window  int // as the client last heard it
+	rekeyed bool
+	failure *api.QPFailure
+}
+
+func checkConnect(c api.Connect) error {
+	const max24 = 1<<24 - 1
+	switch {
+	case c.Lane < 0 || c.Lane >= api.MaxLanes:
+		return refuse(api.CodeLimit, "connect: lane %d is not from 0 to %d", c.Lane, api.MaxLanes-1)
+	case c.QPN < 2 || c.QPN >= max24 || c.PSN > max24:
+		return refuse(api.CodeBadRequest, "connect: qpn must be from 2 to 0xfffffe, and psn at most 0xffffff")
+	case c.Port == 0:
+		return refuse(api.CodeBadRequest, "connect: port is missing; for a kernel or a card it is %d", api.DefaultPort)
+	case !rdma.MTU(c.MTU).Valid():
+		return refuse(api.CodeBadRequest, "connect: mtu %d is not one of 256, 512, 1024, 2048 and 4096", c.MTU)
+	}
+	return nil
+}
+
+// pathMTU lowers the client's MTU to what the route back to it can carry.
+func (s *Server) pathMTU(client netip.Addr, offered int) rdma.MTU {
+	if s.config.Device.Sim == nil {
+		if route, err := rdma.PathMTU(client); err == nil {
+			return min(route, rdma.MTU(offered))
+		}
+	}
+	return rdma.MTU(offered) // the client's probe has the last word
+}
+
+func openLane(a *attachment, device *rdma.Device, request api.Connect, mtu rdma.MTU) (*lane, *api.Connected, error) {
+	l := &lane{attachment: a, request: request, mtu: mtu, wake: newBell()}
+	psn := device.RandomPSN()
+	err := l.create(device)
+	if err == nil {
+		err = l.qp.Connect(rdma.QPAttr{
+			Access: rdma.AccessRemoteRead | rdma.AccessRemoteWrite,
+			Path:   rdma.Path{Local: a.local, Remote: netip.AddrPortFrom(a.client.Addr(), request.Port), Foreign: request.Foreign},
+			MTU:    mtu, DestQP: rdma.QPN(request.QPN), RecvPSN: rdma.PSN(request.PSN), SendPSN: psn,
+			MaxDestReadAtomic: api.MaxReadsInFlight,
+			// The client keeps the deadlines, so the server is as patient as RC allows.
+			MinRNRTimer: 12, Timeout: 15, RetryCount: 7, RNRRetry: 7,
+		})
+	}
+	if err == nil {
+		err = l.commands.start(l.qp)
+	}
+	if err != nil {
+		l.destroy()
+		return nil, nil, fmt.Errorf("the server cannot make a queue pair: %w", err)
+	}
+	return l, &api.Connected{
+		Lane: request.Lane, PeerQPN: request.QPN, QPN: uint32(l.qp.Num()), PSN: uint32(psn),
+		Port: device.Addr().Port(), MTU: int(mtu), RKey: uint32(l.regionMR.RKey()), ProbeKey: uint32(l.probeMR.RKey()),
+	}, nil
+}
+
+func (l *lane) create(device *rdma.Device) (err error) {
+	const readWrite = rdma.AccessLocalWrite | rdma.AccessRemoteRead | rdma.AccessRemoteWrite
+	access, r := readWrite, l.attachment.region
+	if l.attachment.readOnly {
+		access = rdma.AccessRemoteRead
+	}
+	pd := device.AllocPD()
+	if l.regionMR, err = pd.RegMR(r.store.Bytes(), access); err != nil {
+		return err
+	}
+	l.regionMR.SetFaults(&r.engineFaults)
+	if l.probeMR, err = pd.RegMR(make([]byte, api.ProbeSize), readWrite); err != nil {
+		return err
+	}
+	if l.commands.arrivals, err = device.CreateCQ(rdma.CQConfig{Depth: api.MaxCommands, OnCompletion: l.wake.ring}); err != nil {
+		return err
+	}
+	if l.commands.acks, err = device.CreateCQ(rdma.CQConfig{Depth: maxReplies, OnCompletion: l.wake.ring}); err != nil {
+		return err
+	}
+	l.qp, err = pd.CreateQP(rdma.QPConfig{
+		SendCQ: l.commands.acks, RecvCQ: l.commands.arrivals, MaxSendWR: maxReplies, MaxRecvWR: api.MaxCommands,
+		MaxSGE: 1, SignalAll: true, OnEvent: func(rdma.AsyncEvent) { l.wake.ring() },
+	})
+	if err != nil {
+		return err
+	}
+	l.qp.SetFaults(&r.engineFaults)
+	return nil
+}
+
+// destroy frees whatever create made. Afterwards the engine touches none of the
+// region for this lane.
+func (l *lane) destroy() {
+	if l.qp != nil {
+		_ = l.qp.Close()
+	}
+	for _, mr := range []*rdma.MR{l.regionMR, l.probeMR} {
+		if mr != nil {
+			_ = mr.Close()
+		}
+	}
+	for _, cq := range []*rdma.CQ{l.commands.arrivals, l.commands.acks} {
+		if cq != nil {
+			_ = cq.Close()
+		}
+	}
+}
+
+// stop destroys the queue pair and says why it had failed, if it had. A
+// command may still be running until l.worker is done.
+func (l *lane) stop() *api.QPFailure {
+	a := l.attachment
+	a.server.mu.Lock()
+	defer a.server.mu.Unlock()
+	l.haltLocked()
+	status := l.qp.Query()
+	a.region.bytesRead += status.BytesOut
+	a.region.bytesWritten += status.BytesIn
+	a.lanes[l.request.Lane] = nil
+	l.stopped.Store(true)
+	l.destroy()
+	l.wake.ring()
+	return l.failure
+}
+
+// work runs the lane's commands until its queue pair fails or is destroyed.
+func (l *lane) work() {
+	for l.usable() {
+		if command, ok := l.commands.next(); ok {
+			l.commands.reply(l.execute(command))
+		} else {
+			<-l.wake
+		}
+	}
+	s := l.attachment.server
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	l.noticeFailureLocked()
+}
+
+func (l *lane) usable() bool { return !l.stopped.Load() && l.qp.Query().State != rdma.StateError }

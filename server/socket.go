@@ -1,0 +1,143 @@
+package server
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"runtime"
+	"slices"
+	"strconv"
+	"syscall"
+
+	"github.com/rocedisk/rocedisk/rdma"
+	"github.com/rocedisk/rocedisk/server/api"
+)
+
+const (
+	maxDefaultSockets = 8
+	// minWindow keeps a lane moving when there are more lanes than buffer for them.
+	minWindow = 4
+)
+
+// A socket is one of the devices that share the UDP port, and the lanes on it.
+type socket struct {
+	device  *rdma.Device
+	lanes   int
+	writers int // lanes that may write, and so may fill the socket's buffer
+}
+
+// windowLocked returns a lane's share of the socket's buffer. An eighth is kept
+// for acknowledgements, Read requests and resends.
+func (k *socket) windowLocked(mtu rdma.MTU, readOnly bool) int {
+	packets := k.device.Capacity(mtu) * 7 / 8
+	if !readOnly {
+		packets /= max(k.writers, 1)
+	}
+	return max(packets, minWindow)
+}
+
+func (s *Server) leastLoadedLocked() *socket {
+	return slices.MinFunc(s.sockets, func(a, b *socket) int {
+		return cmp.Or(cmp.Compare(a.writers, b.writers), cmp.Compare(a.lanes, b.lanes))
+	})
+}
+
+// loadLocked adds a lane of a to the socket, or with -1 takes it off.
+func (s *Server) loadLocked(k *socket, a *attachment, delta int) {
+	k.lanes += delta
+	if a.readOnly {
+		return
+	}
+	k.writers += delta
+	for _, r := range s.regions {
+		if writer := r.writerLocked(); writer != nil {
+			writer.news.ring()
+		}
+	}
+}
+
+// bind opens TCP and UDP on one address.
+func (s *Server) bind() error {
+	if s.config.Listener != nil {
+		return s.bindUDP(s.config.Listener)
+	}
+	text := cmp.Or(s.config.Addr, "127.0.0.1:"+strconv.Itoa(api.DefaultPort))
+	addr, err := net.ResolveTCPAddr("tcp", text)
+	if err != nil {
+		return fmt.Errorf("cannot listen on %q: %w; write HOST:PORT, such as 127.0.0.1:4791", text, err)
+	}
+	network := "tcp"
+	if addr.IP.To4() != nil {
+		network = "tcp4" // or 0.0.0.0 would open IPv6 too
+	}
+	const portTries = 20
+	for try := 1; ; try++ {
+		listener, err := net.ListenTCP(network, addr)
+		if err != nil {
+			return explainBind("TCP", text, err)
+		}
+		err = s.bindUDP(listener)
+		// A port that was picked as free for TCP may be taken for UDP.
+		if addr.Port != 0 || try == portTries || !errors.Is(err, syscall.EADDRINUSE) {
+			return err
+		}
+	}
+}
+
+func (s *Server) bindUDP(listener net.Listener) (err error) {
+	defer func() {
+		if err != nil {
+			_ = listener.Close()
+		}
+	}()
+	config := s.config.Device
+	tcp := addrPortOf(listener.Addr())
+	if !config.Addr.IsValid() {
+		config.Addr = tcp
+	}
+	if s.config.Token == "" && !s.config.Insecure && !tcp.Addr().IsLoopback() {
+		return fmt.Errorf("%v is not a loopback address, so anyone who reaches it could read and write the regions: give a token with --token-file or ROCEDISK_TOKEN, or pass --insecure", tcp.Addr())
+	}
+	count := s.config.Sockets
+	if count == 0 && config.Sim == nil { // a simulation must not depend on the host
+		count = min(runtime.GOMAXPROCS(0)/2, maxDefaultSockets)
+	}
+	devices, err := rdma.OpenGroup(config, max(count, 1))
+	if err != nil {
+		return explainBind("UDP", config.Addr.String(), err)
+	}
+	for _, device := range devices {
+		s.sockets = append(s.sockets, &socket{device: device})
+	}
+	s.listener = listener
+	return nil
+}
+
+func explainBind(protocol, addr string, err error) error {
+	fix := "check --listen"
+	var errno syscall.Errno
+	if errors.As(err, &errno) {
+		err = errno
+	}
+	switch {
+	case errno == syscall.EADDRINUSE && protocol == "UDP":
+		fix = "another program or the kernel's rdma_rxe holds the port, so choose another with --listen"
+	case errno == syscall.EADDRINUSE:
+		fix = "stop the program that holds the port, or choose another with --listen"
+	case errno == syscall.EADDRNOTAVAIL:
+		fix = "give --listen one of this host's addresses"
+	case errno == syscall.EACCES:
+		fix = "give --listen a port from 1024 up"
+	}
+	return fmt.Errorf("cannot listen on %s %s: %w; %s", protocol, addr, err, fix)
+}
+
+func addrPortOf(addr net.Addr) netip.AddrPort {
+	parsed, err := netip.ParseAddrPort(addr.String())
+	if err != nil {
+		return netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), api.DefaultPort)
+	}
+	return netip.AddrPortFrom(parsed.Addr().Unmap(), parsed.Port())
+}
