@@ -1,0 +1,90 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rocedisk/rocedisk/cmd/rocedisk/internal/cmdkit"
+	"github.com/rocedisk/rocedisk/server/api"
+)
+
+func regionCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "region",
+		Short: "Add regions to a running server, and remove them",
+		Example: `  rocedisk region add localhost scratch=512M
+  rocedisk region remove localhost/scratch`,
+	}
+	cmd.AddCommand(addRegionCommand(), removeRegionCommand())
+	return cmd
+}
+
+func addRegionCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "add TARGET [NAME=]SIZE[,file=PATH][,ro]",
+		Short: "Start serving a region",
+		Long: `Add starts serving a region, until the server stops. Without NAME it is the
+region of TARGET. A file must lie in the server's --image-dir.`,
+		Example: `  rocedisk region add localhost scratch=512M
+  rocedisk region add localhost/scratch 512M
+  rocedisk region add localhost golden=2G,file=golden.img,ro`,
+		Args: operands(0, "TARGET", "the region's size"),
+	}
+	return callsServer(cmd, func(server remote, args []string) error {
+		spec, err := parseRegion(args[0], server.target.Region)
+		if err != nil {
+			return err
+		}
+		if _, err := server.oneRegion(spec.Name); err != nil {
+			return err
+		}
+		region, err := server.AddRegion(cmd.Context(), spec)
+		if err == nil {
+			fmt.Fprintf(cmd.OutOrStdout(), "added %s/%s, %v\n", server.target.Addr(), spec.Name, cmdkit.Size(region.Size))
+		}
+		return err
+	})
+}
+
+func removeRegionCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "remove TARGET [NAME]",
+		Short: "Stop serving a region",
+		Long: `Remove stops serving a region. Its contents are lost, unless it has a file.
+So the region has to be spelled out, in TARGET or as NAME.`,
+		Example: `  rocedisk region remove localhost/scratch
+  rocedisk region remove localhost scratch --force`,
+		Args: operands(1, "TARGET"),
+	}
+	force := cmd.Flags().Bool("force", false, "remove it even if it is attached; its clients get EIO")
+	cmdkit.TypedOnly(cmd, "force")
+	return callsServer(cmd, func(server remote, args []string) error {
+		name, err := server.oneRegion(strings.TrimSpace(strings.Join(args, "")))
+		if err != nil {
+			return err
+		}
+		if err := server.RemoveRegion(cmd.Context(), name, *force); err != nil {
+			return err
+		}
+		fmt.Fprintf(cmd.OutOrStdout(), "removed %s/%s\n", server.target.Addr(), name)
+		return nil
+	})
+}
+
+// oneRegion returns the region that TARGET and an optional name agree on.
+func (r remote) oneRegion(name string) (string, error) {
+	name = cmp.Or(name, r.named)
+	if name == "" {
+		return "", cmdkit.Usagef("no region is named; write it like %s/%s", r.target.Addr(), api.DefaultRegion)
+	}
+	if r.named != "" && !strings.EqualFold(name, r.named) {
+		return "", cmdkit.Usagef("both %q and %q are named; name one region", r.named, name)
+	}
+	if err := api.CheckRegionName(name); err != nil {
+		return "", cmdkit.Usagef("%w", err)
+	}
+	return name, nil
+}

@@ -1,0 +1,73 @@
+// Package cli is the command line of rocedisk: flags, wiring and output.
+package cli
+
+import (
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/rocedisk/rocedisk/cmd/rocedisk/internal/cmdkit"
+)
+
+func init() {
+	cobra.EnableCaseInsensitive = true
+	cobra.EnableCommandSorting = false
+}
+
+// Root returns the whole command tree.
+func Root() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "rocedisk",
+		Short: "Another machine's RAM as a local disk, over RoCEv2",
+		Long: `Rocedisk presents another machine's RAM as a local disk. The data travels as
+real RoCEv2, with no RDMA card and no RDMA kernel module.
+
+TARGET is HOST[:PORT][/REGION]; the port defaults to 4791 and the region to "disk".
+Sizes are binary: 512M, 1G, 1.5GiB or a number of bytes.
+A flag can come from the environment: --io-timeout is ROCEDISK_IO_TIMEOUT.
+The exit status is 0, 1 for a failure, or 2 for a wrong call.`,
+		Example: `  rocedisk demo
+  rocedisk serve --size 1G
+  sudo rocedisk attach localhost --mount /mnt/ram`,
+		Version:           describeBuild(),
+		SilenceErrors:     true,
+		SilenceUsage:      true,
+		DisableAutoGenTag: true,
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return cmdkit.ApplyEnvironment(cmd) },
+	}
+	root.SetVersionTemplate("{{.Version}}\n")
+	cmdkit.AddLogFlags(root)
+
+	addGroup(root, "Use a disk:",
+		// DEMO
+		// SERVE
+		// ATTACH
+		detachCommand(),
+	)
+	addGroup(root, "Watch and steer a server:",
+		statusCommand(),
+		eventsCommand(),
+		faultCommand(),
+		regionCommand(),
+	)
+	addGroup(root, "Learn, measure and diagnose:",
+		versionCommand(),
+	)
+	root.InitDefaultCompletionCmd()
+
+	root.SetGlobalNormalizationFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
+		return pflag.NormalizedName(strings.ToLower(strings.ReplaceAll(name, "_", "-")))
+	})
+	root.SetFlagErrorFunc(explainFlagError)
+	explainWrongCalls(root)
+	return root
+}
+
+func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
+	root.AddGroup(&cobra.Group{ID: title, Title: title})
+	for _, cmd := range commands {
+		cmd.GroupID = title
+		root.AddCommand(cmd)
+	}
+}

@@ -1,0 +1,79 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/rocedisk/rocedisk/cmd/rocedisk/internal/cmdkit"
+)
+
+// explainWrongCalls makes bad arguments anywhere under cmd end in one line and
+// exit status 2.
+func explainWrongCalls(cmd *cobra.Command) {
+	if !cmd.Runnable() {
+		cmd.Args = cobra.ArbitraryArgs
+		cmd.RunE = needSubcommand
+	} else if check := cmd.Args; check != nil {
+		cmd.Args = func(cmd *cobra.Command, args []string) error {
+			err := check(cmd, args)
+			if err == nil || cmdkit.StatusOf(err) == cmdkit.WrongCall {
+				return err
+			}
+			return cmdkit.Usagef("%w; usage: %s", err, cmd.UseLine())
+		}
+	}
+	for _, sub := range cmd.Commands() {
+		explainWrongCalls(sub)
+	}
+}
+
+// operands checks that a command gets the required arguments, and at most
+// optional more.
+func operands(optional int, required ...string) cobra.PositionalArgs {
+	return func(_ *cobra.Command, args []string) error {
+		if len(args) < len(required) {
+			return fmt.Errorf("%s is missing", required[len(args)])
+		}
+		if most := len(required) + optional; len(args) > most {
+			return fmt.Errorf("unexpected argument %q", args[most])
+		}
+		return nil
+	}
+}
+
+func needSubcommand(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 && !cmd.HasParent() {
+		cmd.SetOut(cmd.ErrOrStderr())
+		cmd.HelpFunc()(cmd, nil)
+		return cmdkit.WrongCall
+	}
+	var names []string
+	for _, sub := range cmd.Commands() {
+		if sub.IsAvailableCommand() {
+			names = append(names, sub.Name())
+		}
+	}
+	if len(args) == 0 {
+		return cmdkit.Usagef("%s needs a command; choose from %s", cmd.Name(), strings.Join(names, ", "))
+	}
+	cmd.SuggestionsMinimumDistance = 2
+	if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
+		return cmdkit.Usagef("unknown command %q; did you mean %s?", args[0], strings.Join(near, " or "))
+	}
+	return cmdkit.Usagef("unknown command %q; choose from %s", args[0], strings.Join(names, ", "))
+}
+
+func explainFlagError(cmd *cobra.Command, err error) error {
+	if invalid, ok := errors.AsType[*pflag.InvalidValueError](err); ok {
+		return cmdkit.Usagef("--%s %q: %w", invalid.GetFlag().Name, invalid.GetValue(), invalid.Unwrap())
+	}
+	// The flag is unknown only because the command before it was mistyped.
+	if args := cmd.Flags().Args(); cmd.HasSubCommands() && len(args) > 0 {
+		return needSubcommand(cmd, args)
+	}
+	return cmdkit.Usagef("%w; see '%s --help'", err, cmd.CommandPath())
+}

@@ -1,0 +1,36 @@
+package front
+
+import (
+	"net/url"
+
+	"github.com/rocedisk/rocedisk/blockdev/nbd"
+)
+
+// An export is a disk on an NBD socket.
+type export struct {
+	*nbd.Server
+	address string
+}
+
+func openExport(disk Disk, spec Spec) (Front, error) {
+	server, err := nbd.Listen(spec.NBD, disk, nbd.Options{Name: spec.Export})
+	if err != nil {
+		return nil, err
+	}
+	e := export{server, spec.NBD}
+	if uri, err := url.Parse(server.URI()); err == nil && uri.Host != "" {
+		e.address = uri.Host // with the port that was picked
+	}
+	return e, nil
+}
+
+func (e export) Names() []string { return []string{e.URI(), e.address} }
+
+func (export) Done() <-chan struct{} { return nil }
+
+func (e export) Release() error {
+	if e.InUse() {
+		return inUse(e, "an NBD client is connected; disconnect it first")
+	}
+	return nil
+}
