@@ -12,6 +12,8 @@ import (
 	"github.com/gopacket/gopacket"
 	"github.com/gopacket/gopacket/layers"
 	"github.com/gopacket/gopacket/pcapgo"
+
+	"github.com/rocedisk/rocedisk/rdma"
 )
 
 const (
@@ -46,14 +48,18 @@ func Create(path string) (*File, error) {
 	return f, nil
 }
 
+// Trace is an [rdma.Config.Trace] that records each packet sent or received,
+// at the time of day.
+func (f *File) Trace(trace *rdma.Trace) {
+	if trace.Kind == rdma.TraceSend || trace.Kind == rdma.TraceReceive {
+		f.WriteDatagram(time.Now(), trace.Packet.AppendIP(nil))
+	}
+}
+
 // WriteDatagram records one whole IP datagram, and does not keep it.
 func (f *File) WriteDatagram(at time.Time, datagram []byte) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.writeLocked(at, datagram)
-}
-
-func (f *File) writeLocked(at time.Time, datagram []byte) {
 	info := gopacket.CaptureInfo{Timestamp: at, CaptureLength: len(datagram), Length: len(datagram)}
 	if f.pcap.WritePacket(info, datagram) == nil && f.flusher == nil {
 		f.flusher = time.AfterFunc(flushDelay, f.flush)

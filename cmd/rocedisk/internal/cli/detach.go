@@ -3,6 +3,7 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
+	"github.com/rocedisk/rocedisk/cmd/rocedisk/internal/cmdkit"
 	"github.com/rocedisk/rocedisk/cmd/rocedisk/internal/detach"
 )
 
@@ -17,7 +18,7 @@ swap, or has an open file or an NBD client. The region keeps its contents.`,
 		Example: `  sudo rocedisk detach /mnt/ram
   sudo rocedisk detach /dev/nbd0
   rocedisk detach unix:/tmp/ram.sock`,
-		Args: operands(0, "WHERE"),
+		Args: cmdkit.Operands(0, "WHERE"),
 		RunE: func(cmd *cobra.Command, args []string) error { return detach.Ask(cmd.Context(), args[0]) },
 	}
 }

@@ -40,7 +40,7 @@ func listFaultsCommand() *cobra.Command {
 		case err != nil:
 			return err
 		case *asJSON:
-			return printJSON(cmd.OutOrStdout(), faults)
+			return cmdkit.PrintJSON(cmd.OutOrStdout(), faults)
 		case len(faults) == 0:
 			fmt.Fprintln(cmd.OutOrStdout(), "no faults")
 			return nil
@@ -56,7 +56,7 @@ func clearFaultsCommand() *cobra.Command {
 		Short: "End a region's faults, or one of them",
 		Example: `  rocedisk fault clear localhost
   rocedisk fault clear localhost 2`,
-		Args: operands(1, "TARGET"),
+		Args: cmdkit.Operands(1, "TARGET"),
 	}
 	return callsServer(cmd, func(server remote, args []string) (err error) {
 		cleared := make([]api.Fault, 1)

@@ -31,7 +31,7 @@ region of TARGET. A file must lie in the server's --image-dir.`,
 		Example: `  rocedisk region add localhost scratch=512M
   rocedisk region add localhost/scratch 512M
   rocedisk region add localhost golden=2G,file=golden.img,ro`,
-		Args: operands(0, "TARGET", "the region's size"),
+		Args: cmdkit.Operands(0, "TARGET", "the region's size"),
 	}
 	return callsServer(cmd, func(server remote, args []string) error {
 		spec, err := parseRegion(args[0], server.target.Region)
@@ -57,7 +57,7 @@ func removeRegionCommand() *cobra.Command {
 So the region has to be spelled out, in TARGET or as NAME.`,
 		Example: `  rocedisk region remove localhost/scratch
   rocedisk region remove localhost scratch --force`,
-		Args: operands(1, "TARGET"),
+		Args: cmdkit.Operands(1, "TARGET"),
 	}
 	force := cmd.Flags().Bool("force", false, "remove it even if it is attached; its clients get EIO")
 	cmdkit.TypedOnly(cmd, "force")

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"encoding/json"
 	"fmt"
 	"io"
 	"strings"
@@ -27,7 +26,7 @@ func callsServer(cmd *cobra.Command, call func(server remote, args []string) err
 	var credentials cmdkit.Credentials
 	credentials.AddFlags(cmd)
 	if cmd.Args == nil {
-		cmd.Args = operands(0, "TARGET")
+		cmd.Args = cmdkit.Operands(0, "TARGET")
 	}
 	cmd.ValidArgsFunction = cobra.NoFileCompletions
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
@@ -54,12 +53,6 @@ func parseTarget(text string) (api.Target, error) {
 		return target, cmdkit.Usagef("%w", err)
 	}
 	return target, nil
-}
-
-func printJSON[T api.Status | []api.Fault](out io.Writer, value T) error {
-	encoder := json.NewEncoder(out)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(value)
 }
 
 // printTable aligns rows under a header, whose columns are separated by spaces.

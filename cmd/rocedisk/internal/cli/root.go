@@ -41,7 +41,7 @@ The exit status is 0, 1 for a failure, or 2 for a wrong call.`,
 
 	addGroup(root, "Use a disk:",
 		// DEMO
-		// SERVE
+		serveCommand(),
 		// ATTACH
 		detachCommand(),
 	)

@@ -36,7 +36,7 @@ func statusCommand() *cobra.Command {
 			}
 		}
 		if *asJSON {
-			return printJSON(cmd.OutOrStdout(), status)
+			return cmdkit.PrintJSON(cmd.OutOrStdout(), status)
 		}
 		return printStatus(cmd.OutOrStdout(), status)
 	})

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+
+	"github.com/rocedisk/rocedisk/cmd/rocedisk/internal/cmdkit"
 )
 
 // version is set by the linker in a release.
@@ -18,7 +20,7 @@ func versionCommand() *cobra.Command {
 		Use:     "version",
 		Short:   "Report the build",
 		Example: "  rocedisk version",
-		Args:    operands(0),
+		Args:    cmdkit.Operands(0),
 		Run:     func(cmd *cobra.Command, _ []string) { fmt.Fprintln(cmd.OutOrStdout(), describeBuild()) },
 	}
 }

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"errors"
-	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -28,20 +27,6 @@ func explainWrongCalls(cmd *cobra.Command) {
 	}
 	for _, sub := range cmd.Commands() {
 		explainWrongCalls(sub)
-	}
-}
-
-// operands checks that a command gets the required arguments, and at most
-// optional more.
-func operands(optional int, required ...string) cobra.PositionalArgs {
-	return func(_ *cobra.Command, args []string) error {
-		if len(args) < len(required) {
-			return fmt.Errorf("%s is missing", required[len(args)])
-		}
-		if most := len(required) + optional; len(args) > most {
-			return fmt.Errorf("unexpected argument %q", args[most])
-		}
-		return nil
 	}
 }
 

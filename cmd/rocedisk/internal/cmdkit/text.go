@@ -1,6 +1,8 @@
 package cmdkit
 
 import (
+	"encoding/json"
+	"io"
 	"strings"
 	"unicode"
 )
@@ -13,4 +15,11 @@ func OneLine(text string) string {
 		}
 		return r
 	}, strings.ReplaceAll(strings.TrimSpace(text), "\n", "; "))
+}
+
+// PrintJSON prints a command's result for --json.
+func PrintJSON[T any](out io.Writer, value T) error {
+	encoder := json.NewEncoder(out)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(value)
 }

@@ -1,0 +1,94 @@
+package cli
+
+import (
+	"fmt"
+	"net"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rocedisk/rocedisk/cmd/rocedisk/internal/cmdkit"
+	"github.com/rocedisk/rocedisk/cmd/rocedisk/internal/front"
+)
+
+const (
+	nbdPort      = 10809
+	frontChoices = "--nbd unix:PATH, --nbd HOST:PORT, --fuse DIR, --device or --mount DIR"
+)
+
+// frontOptions are the flags that choose how the disk is presented.
+type frontOptions struct {
+	front.Spec
+	insecure bool
+}
+
+func (o *frontOptions) addFlags(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringVar(&o.NBD, "nbd", "", "front: an NBD server at `ADDR`, which is unix:PATH or HOST:PORT")
+	flags.StringVar(&o.FUSE, "fuse", "", "front: the file `DIR`/disk, through FUSE")
+	flags.BoolVar(&o.Device, "device", false, "front: a block device, /dev/nbdN or else /dev/loopN (needs root)")
+	flags.StringVar(&o.Mount, "mount", "", "front: ext4 on `DIR`, made only if the region is wholly blank (needs root)")
+	flags.StringVar(&o.Link, "link", "", "with --device or --mount, a symbolic link at `PATH` to the device")
+	flags.BoolVar(&o.AllowOther, "allow-other", false, "with --fuse, open the file to other users")
+	flags.BoolVar(&o.insecure, "insecure", false, "with --nbd, allow an address other than loopback; NBD asks for no token")
+	cmdkit.Rivals(cmd, "nbd", "fuse", "device", "mount")
+	// $ROCEDISK_INSECURE is meant for serve, and must not open a second door.
+	cmdkit.TypedOnly(cmd, "insecure")
+}
+
+func (o *frontOptions) chosen() (count int) {
+	for _, given := range []bool{o.NBD != "", o.FUSE != "", o.Device, o.Mount != ""} {
+		if given {
+			count++
+		}
+	}
+	return count
+}
+
+// check refuses a wrong call, and puts addresses and paths in their final form.
+func (o *frontOptions) check() (err error) {
+	switch {
+	case o.chosen() > 1:
+		return cmdkit.Usagef("more than one front is given; choose one of %s", frontChoices)
+	case o.AllowOther && o.FUSE == "":
+		return cmdkit.Usagef("--allow-other is for a FUSE file; use it with --fuse DIR")
+	case o.Link != "" && !o.Device && o.Mount == "":
+		return cmdkit.Usagef("--link names a block device; use it with --device or --mount DIR")
+	}
+	for _, path := range []*string{&o.FUSE, &o.Mount, &o.Link} {
+		if *path, err = absolute(*path); err != nil {
+			return err
+		}
+	}
+	if o.NBD != "" {
+		o.NBD, err = nbdAddress(strings.TrimSpace(o.NBD), o.insecure)
+	}
+	return err
+}
+
+func nbdAddress(text string, insecure bool) (string, error) {
+	scheme, path, _ := strings.Cut(text, ":")
+	if strings.EqualFold(scheme, "unix") {
+		if path = strings.TrimSpace(path); path == "" {
+			return "", cmdkit.Usagef("--nbd %s has no path; write it like unix:/tmp/ram.sock", text)
+		}
+		path, err := absolute(path)
+		return "unix:" + path, err
+	}
+	if !strings.Contains(text, ":") {
+		return "", cmdkit.Usagef("--nbd %q is not an address; write unix:PATH or HOST:PORT", text)
+	}
+	address, err := listenAddress("nbd", text, nbdPort)
+	if err != nil {
+		return "", err
+	}
+	// Listen on the very address that is judged, not on a name looked up again.
+	resolved, err := net.ResolveTCPAddr("tcp", address)
+	if err != nil {
+		return "", fmt.Errorf("--nbd: %w; give an IP address of this host", err)
+	}
+	if !resolved.IP.IsLoopback() && !insecure {
+		return "", cmdkit.Usagef("NBD has no authentication, so whoever reaches %s could read and write the disk; use unix:PATH or 127.0.0.1:%d, or add --insecure", text, resolved.Port)
+	}
+	return resolved.String(), nil
+}

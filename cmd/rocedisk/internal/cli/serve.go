@@ -1,0 +1,125 @@
+package cli
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rocedisk/rocedisk/cmd/rocedisk/internal/cmdkit"
+	"github.com/rocedisk/rocedisk/server"
+	"github.com/rocedisk/rocedisk/server/api"
+)
+
+const maxSockets = 64
+
+type serveOptions struct {
+	config            server.Config // the part that flags set directly
+	engine            engineOptions
+	size              cmdkit.Size
+	regions           []string
+	tokenFile         string
+	certFile, keyFile string
+}
+
+func serveCommand() *cobra.Command {
+	var o serveOptions
+	cmd := &cobra.Command{
+		Use:   "serve (--size SIZE | --region NAME=SIZE[,file=PATH][,ro] ...)",
+		Short: "Offer this machine's memory to clients",
+		Long: `Serve offers regions of memory until it is interrupted. One address carries the
+data (UDP, RoCEv2) and the HTTP API, metrics and status page (TCP).
+Memory is taken only as it is written. An address other than loopback needs a token.`,
+		Example: `  rocedisk serve --size 1G
+  rocedisk serve --listen 192.0.2.1 --token-file token --region fast=8G --region swap=2G
+  rocedisk serve --region kept=1G,file=/dev/shm/kept.img`,
+		Args: cmdkit.Operands(0),
+		RunE: func(cmd *cobra.Command, _ []string) error { return o.serve(cmd) },
+	}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.Var(&o.size, "size", `serve this much memory as the region "disk"`)
+	flags.StringArrayVar(&o.regions, "region", nil, "serve a `REGION`, written NAME=SIZE[,file=PATH][,ro]; may be repeated")
+	flags.StringVar(&o.config.Addr, "listen", fmt.Sprintf("127.0.0.1:%d", api.DefaultPort), "`ADDR` for UDP and TCP; port 0 picks a free one")
+	flags.StringVar(&o.tokenFile, "token-file", "", "demand the token in `FILE` from clients (default: $"+cmdkit.TokenVariable+")")
+	flags.BoolVar(&o.config.Insecure, "insecure", false, "let whoever reaches the address in, without a token")
+	flags.StringVar(&o.certFile, "tls-cert", "", "serve the HTTP API over TLS, with the PEM certificate in `FILE`")
+	flags.StringVar(&o.keyFile, "tls-key", "", "the certificate's private key, in `FILE`")
+	flags.StringVar(&o.config.ImageDir, "image-dir", "", "let 'region add' use files in `DIR`")
+	flags.BoolVar(&o.config.Overcommit, "overcommit", false, "offer more memory than the host or its cgroup can give")
+	flags.Var(cmdkit.Count(&o.config.Sockets, 0, maxSockets), "sockets", "UDP sockets on the port, each with a thread; 0 goes by the cores")
+	o.engine.addFlags(flags)
+	flags.BoolVar(&o.config.Pprof, "pprof", false, "serve Go's profiles at /debug/pprof/")
+	cmdkit.Rivals(cmd, "size", "region")
+	return cmd
+}
+
+func (o *serveOptions) serve(cmd *cobra.Command) (err error) {
+	outliveLogReader()
+	config := o.config
+	config.Logger = cmdkit.Logger(cmd)
+	if config.Addr, err = listenAddress("listen", config.Addr, api.DefaultPort); err != nil {
+		return err
+	}
+	if config.Regions, err = o.regionSpecs(cmd.Flags().Changed("size")); err != nil {
+		return err
+	}
+	if config.TLS, err = o.tlsConfig(); err != nil {
+		return err
+	}
+	if config.Token, err = cmdkit.ReadToken(o.tokenFile); err != nil {
+		return err
+	}
+
+	var held resources
+	defer func() { err = errors.Join(err, held.close()) }()
+	if config.Device, err = o.engine.deviceConfig(&held); err != nil {
+		return err
+	}
+	running, err := server.Listen(config)
+	if err != nil {
+		return err
+	}
+	held.add(running.Close)
+	cmdkit.Ready(cmd, fmt.Sprint(running.Addr()))
+	<-cmd.Context().Done()
+	return nil
+}
+
+func (o *serveOptions) regionSpecs(sized bool) (specs []api.RegionSpec, err error) {
+	if sized && o.size == 0 {
+		return nil, cmdkit.Usagef("--size is 0; give one like 512M or 1G")
+	}
+	if sized {
+		specs = append(specs, api.RegionSpec{Name: api.DefaultRegion, Size: int64(o.size)})
+	}
+	for _, text := range o.regions {
+		spec, err := parseRegion(text, api.DefaultRegion)
+		if err != nil {
+			return nil, err
+		}
+		if spec.File, err = absolute(spec.File); err != nil {
+			return nil, err
+		}
+		specs = append(specs, spec)
+	}
+	if len(specs) == 0 {
+		return nil, cmdkit.Usagef("nothing to serve; give --size 1G, or --region NAME=SIZE")
+	}
+	return specs, nil
+}
+
+func (o *serveOptions) tlsConfig() (*tls.Config, error) {
+	if o.certFile == "" && o.keyFile == "" {
+		return nil, nil
+	}
+	if o.certFile == "" || o.keyFile == "" {
+		return nil, cmdkit.Usagef("TLS needs a certificate and its key; give both --tls-cert and --tls-key")
+	}
+	certificate, err := tls.LoadX509KeyPair(o.certFile, o.keyFile)
+	if err != nil {
+		return nil, fmt.Errorf("%w; give --tls-cert a PEM certificate and --tls-key its private key", err)
+	}
+	return &tls.Config{Certificates: []tls.Certificate{certificate}}, nil
+}
