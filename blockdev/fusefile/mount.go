@@ -47,7 +47,7 @@ func attachUnprivileged(dir, options string) (int, error) {
 	if err != nil {
 		return -1, os.NewSyscallError("socketpair", err)
 	}
-	defer unix.Close(pair[0]) //nolint:errcheck // nothing was written to it
+	defer unix.Close(pair[0])
 	theirs := os.NewFile(uintptr(pair[1]), "fusermount3 socket")
 	defer theirs.Close()
 

@@ -76,7 +76,8 @@ func Start(fd int, disk blockdev.Disk, opts Options) (*Server, error) {
 }
 
 func (s *Server) run() {
-	for !s.stopping.Load() && s.conn.turn() {
+	for alive := true; alive && !s.stopping.Load(); {
+		alive = s.conn.turn()
 	}
 	// The kernel now fails what is in flight, and every later call on the file.
 	_ = unix.Close(s.conn.fd)

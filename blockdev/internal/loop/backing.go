@@ -26,7 +26,7 @@ func openBacking(disk blockdev.Disk) (*fuseserver.Server, int, error) {
 		_ = unix.Close(conn)
 		return nil, -1, withAdvice(err)
 	}
-	defer unix.Close(root) //nolint:errcheck // nothing was written to it
+	defer unix.Close(root)
 
 	server, err := fuseserver.Start(conn, disk, fuseserver.Options{Name: backingName, AsyncOnly: true})
 	if err != nil {
@@ -51,7 +51,7 @@ func mountNowhere(conn int) (int, error) {
 	if err != nil {
 		return -1, os.NewSyscallError("fsopen", err)
 	}
-	defer unix.Close(context) //nolint:errcheck // nothing was written to it
+	defer unix.Close(context)
 
 	for key, value := range map[string]string{
 		"subtype":  fuseserver.Subtype,
