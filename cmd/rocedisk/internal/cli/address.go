@@ -25,7 +25,7 @@ func listenAddress(flag, text string, defaultPort int) (string, error) {
 	if _, err := strconv.ParseUint(port, 10, 16); err != nil || text == "" || notIP != nil && strings.ContainsAny(host, ":/") {
 		return "", cmdkit.Usagef("--%s %q is not an address; write HOST:PORT, like 127.0.0.1:%d", flag, text, defaultPort)
 	}
-	return net.JoinHostPort(strings.ToLower(host), port), nil
+	return net.JoinHostPort(host, port), nil
 }
 
 // absolute resolves a path now, since the working directory may change. It

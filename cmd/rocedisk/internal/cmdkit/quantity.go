@@ -19,6 +19,9 @@ type Size int64
 // ParseSize reads sizes such as 512M, 1G, "1 GiB", 1.5g, 4096 and 0x1000.
 func ParseSize(text string) (Size, error) {
 	text = strings.ToLower(strings.Join(strings.Fields(text), " "))
+	if strings.IndexAny(text, ".0123456789") != 0 { // such as a sign, or "nan k"
+		return 0, errSize
+	}
 	var bytes int64
 	var err error
 	if digits, ok := strings.CutPrefix(text, "0x"); ok {
@@ -55,14 +58,14 @@ func (Size) Type() string { return "SIZE" }
 // Percent is a probability from 0 to 1, and a flag value.
 type Percent float64
 
-// Set reads "1%" or "0.01". A bare number above 1 is refused, not guessed at.
+// Set reads "1%" or "0.01". A bare number from 1 up is refused, not guessed at.
 func (p *Percent) Set(text string) error {
 	number, isPercent := strings.CutSuffix(strings.TrimSpace(text), "%")
 	value, err := strconv.ParseFloat(strings.TrimSpace(number), 64)
 	if isPercent {
 		value /= 100
 	}
-	if inRange := value >= 0 && value <= 1; err != nil || !inRange {
+	if inRange := value >= 0 && value < 1 || isPercent && value == 1; err != nil || !inRange {
 		return errors.New("not a rate; write it like 1% or 0.01, from 0% to 100%")
 	}
 	*p = Percent(value)
