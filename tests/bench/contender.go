@@ -6,7 +6,6 @@ import (
 	"io"
 	"net"
 	"net/netip"
-	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -142,14 +141,8 @@ func (b *bench) nbdServer(r route, program string, arguments func(ip, port strin
 
 // nbdfuse is fio on nbdfuse to the server of another contender.
 func (b *bench) nbdfuse(r route, nbd *contender) *contender {
-	harness.NeedFUSE(b)
-	file := filepath.Join(harness.MountPoint(b), "disk")
-	client := r.client.Start("nbdfuse", file, nbd.server.Where)
-	harness.Eventually(b, "nbdfuse to mount", func() bool {
-		_, err := os.Stat(file)
-		return err == nil || !client.Running()
-	})
-	return &contender{load: b.fio(r.client, file), client: client, server: nbd.server}
+	client := r.client.NBDFUSE(nbd.server.Where)
+	return &contender{load: b.fio(r.client, client.Where), client: client, server: nbd.server}
 }
 
 // fill writes a whole disk, so that reads hit real memory and writes take no

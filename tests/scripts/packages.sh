@@ -6,7 +6,7 @@ cd "$(dirname "$0")/../.."
 
 wanted=(
 	fio libnbd-bin nbdkit qemu-utils e2fsprogs fuse3 # users of a disk
-	iproute2 nftables tshark                         # links and captures
+	iproute2 nftables tshark strace                  # links, captures and traces
 	qemu-system-x86 kmod cpio xz-utils util-linux    # the kernel lab
 	gcc libc6-dev libibverbs-dev                     # its verbs programs, and the race detector
 	chromium systemd man-db git                      # pages, units, manuals, installation

@@ -2,6 +2,7 @@ package harness
 
 import (
 	"encoding/json"
+	"net/url"
 	"strings"
 )
 
@@ -57,4 +58,23 @@ func (p *Process) FioJobs() []FioJob {
 		p.host.T.Fatalf("%s", result)
 	}
 	return report.Jobs
+}
+
+// FioJobFile returns the path of the job in tests/fio that suits an NBD URI, a
+// file or a device. The job finds that target in $ROCEDISK.
+func FioJobFile(name, where string) string {
+	if IsNBD(where) {
+		return Path("tests", "fio", "nbd", name+".fio")
+	}
+	return Path("tests", "fio", "file", name+".fio")
+}
+
+// NBDSocket returns the path in the URI of an NBD server on a Unix socket.
+func NBDSocket(t T, uri string) string {
+	t.Helper()
+	parsed, err := url.Parse(uri)
+	if err != nil {
+		t.Fatalf("%v", err)
+	}
+	return parsed.Query().Get("socket")
 }

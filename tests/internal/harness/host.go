@@ -100,6 +100,20 @@ func (h Host) AttachDevice(target string, args ...string) *Process {
 	return h.Attach(target, append([]string{"--device"}, args...)...)
 }
 
+// NBDFUSE mounts an NBD URI with libnbd's nbdfuse. Where is the file.
+func (h Host) NBDFUSE(uri string) *Process {
+	h.T.Helper()
+	NeedFUSE(h.T)
+	file := filepath.Join(MountPoint(h.T), "disk")
+	process := h.Start("nbdfuse", file, uri)
+	process.Where = file
+	Eventually(h.T, "nbdfuse to mount", func() bool {
+		_, err := os.Stat(file)
+		return err == nil || !process.Running()
+	})
+	return process
+}
+
 func (h Host) command(name string, args []string) *exec.Cmd {
 	h.T.Helper()
 	if name == "rocedisk" && h.Binary == "" {

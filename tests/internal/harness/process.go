@@ -129,6 +129,16 @@ func (p *Process) Signal(signal unix.Signal) {
 	_ = p.cmd.Process.Signal(signal) // fails only after the exit
 }
 
+// Freeze stops the process until it gets SIGCONT or the test ends.
+func (p *Process) Freeze() {
+	p.host.T.Helper()
+	p.Signal(unix.SIGSTOP)
+	// The signal alone would leave other threads running for a moment.
+	p.host.Do(func() error {
+		return unix.Waitid(unix.P_PID, p.Pid(), new(unix.Siginfo), unix.WSTOPPED|unix.WEXITED|unix.WNOWAIT, nil)
+	})
+}
+
 // Wait waits for the process to exit.
 func (p *Process) Wait() Result {
 	p.host.T.Helper()

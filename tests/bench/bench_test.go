@@ -1,0 +1,73 @@
+package main
+
+import (
+	"encoding/xml"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/docker/go-units"
+
+	"github.com/rocedisk/rocedisk/tests/internal/harness"
+)
+
+func TestMain(m *testing.M) { harness.Main(m) }
+
+func rounds(mibPerSecond ...float64) (s series) {
+	for _, rate := range mibPerSecond {
+		s = append(s, sample{bytes: 2 * rate * units.MiB, seconds: 2, loadCPU: time.Second, serverCPU: 2 * time.Second})
+	}
+	return s
+}
+
+func TestTableGivesMediansSpreadRatioAndCost(t *testing.T) {
+	var table strings.Builder
+	b := &bench{out: &table}
+	b.printOutcome(outcome{match: match{targets: targets{2: 2, 4: 0.8}}, rows: []row{
+		{workloads[4], rounds(9000, 1024, 100), rounds(2000, 2096)},
+		{workloads[2], rounds(512), rounds(256)},
+	}})
+	for _, want := range []string{
+		"| 1 MiB read, depth 8 | 1024 MiB/s (100 to 9000) | 2048 MiB/s (2000 to 2096) | 0.50x | 0.8x, **missed** | 0.50 / - / 1.00 | 0.25 / - / 0.50 |",
+		"| 4 KiB read, depth 32 | 131.1k IOPS (131.1k to 131.1k) | 65.5k IOPS (65.5k to 65.5k) | 2.00x | 2x, met | 1.00 / - / 2.00 | 2.00 / - / 4.00 |",
+	} {
+		if !strings.Contains(table.String(), want) {
+			t.Errorf("want\n%s\nin%s", want, table.String())
+		}
+	}
+}
+
+// The figures mean nothing at this length; the test shows that every set-up runs.
+func TestEverySectionPrintsItsRows(t *testing.T) {
+	harness.Need(t, "fio", "nbdkit", "nbdfuse", "qemu-nbd", "ip")
+	harness.NeedLoop(t)
+	host := harness.Local(t)
+	program, chart := filepath.Join(host.Dir, "bench"), filepath.Join(host.Dir, "chart.svg")
+	host.Run("go", "build", "-C", harness.Path(), "-buildvcs=false", "-o", program, "./tests/bench")
+	report := host.Run(program, "-binary", harness.StaticBinary(t), "-svg", chart,
+		"-rounds", "1", "-seconds", "0.05", "-size", "16M", "-workloads", "1m-write-8")
+
+	const comparisons = 3 + 3 + 1 + 3
+	if rows := regexp.MustCompile(`(?m)^\| 1 MiB write, depth 8 \| \d+ MiB/s .* \d+\.\d\dx `).FindAllString(report, -1); len(rows) != comparisons {
+		t.Errorf("want %d comparisons in:\n%s", comparisons, report)
+	}
+	for _, want := range []string{"depth 128", "idle and attached", "16 GiB", "64 clients together"} {
+		if !strings.Contains(report, want) {
+			t.Errorf("want %q in:\n%s", want, report)
+		}
+	}
+
+	var drawn struct {
+		Texts []string `xml:"text"`
+	}
+	svg, err := os.ReadFile(chart)
+	if err == nil {
+		err = xml.Unmarshal(svg, &drawn)
+	}
+	if bars := strings.Count(strings.Join(drawn.Texts, "\n"), "1 MiB write, depth 8"); err != nil || bars != 3 {
+		t.Errorf("the chart has %d bars: %v", bars, err)
+	}
+}

@@ -1,0 +1,141 @@
+// Package fio tests the job files beside it, as docs/faults.md runs them.
+package fio
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rocedisk/rocedisk/tests/internal/harness"
+)
+
+func TestMain(m *testing.M) { harness.Main(m) }
+
+const mib = 1 << 20
+
+type between struct{ least, most int }
+
+// A job is a job file and what its header asks for.
+type job struct {
+	name, policy string
+	// errors are those that its sections must count; the others must count none.
+	errors map[string]between
+	// victim is an offset that the job writes in each of its passes.
+	victim uint64
+	passes int
+}
+
+var jobs = []job{
+	{name: "lossy-link", policy: "fail", victim: 8 * mib, passes: 2},
+	{name: "revoked-range", policy: "retry", victim: 24 * mib, passes: 2, errors: map[string]between{"write-across": {16, 16}, "read-across": {16, 16}}},
+	{name: "flushed-queue", policy: "fail", victim: 8 * mib, passes: 3, errors: map[string]between{"deep-queue": {2, 64}}},
+	{name: "outage", policy: "retry", victim: 24 * mib, passes: 3},
+}
+
+// A stand is a server, its client, and a host that knows both as the jobs expect.
+type stand struct {
+	harness.Host
+	server, client *harness.Process
+}
+
+// A front is one of harness.Host's Attach methods.
+type front func(host harness.Host, target string, args ...string) *harness.Process
+
+var fronts = map[string]front{"nbd": harness.Host.AttachNBD, "fuse": harness.Host.AttachFUSE, "device": harness.Host.AttachDevice}
+
+func newStand(host harness.Host, attach front, flags ...string) stand {
+	host.T.Helper()
+	server := host.Serve("--size", "64M")
+	client := attach(host, server.Where, flags...)
+	return stand{host.With("ROCEDISK="+client.Where, "ROCEDISK_SERVER="+server.Where), server, client}
+}
+
+// injectFault runs the command in the job file's header.
+func (s stand) injectFault(name string) {
+	s.T.Helper()
+	header := regexp.MustCompile(`(?m)^#   rocedisk (fault .*)$`).FindStringSubmatch(readFile(s.T, "nbd/"+name+".fio"))
+	s.Run("rocedisk", strings.Fields(strings.Replace(header[1], `"$ROCEDISK_SERVER"`, s.server.Where, 1))...)
+}
+
+func readFile(t harness.T, path string) string {
+	t.Helper()
+	text, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatalf("%v", err)
+	}
+	return string(text)
+}
+
+func checkReport(t *testing.T, report []harness.FioJob, errors map[string]between) {
+	t.Helper()
+	var verified int64
+	for _, section := range report {
+		if want := errors[section.Name]; section.Errors < want.least || section.Errors > want.most {
+			t.Errorf("%s counts %d errors, want %d to %d", section.Name, section.Errors, want.least, want.most)
+		}
+		verified += section.Read.Bytes
+	}
+	if verified < 62*mib {
+		t.Errorf("only %d bytes were read back", verified)
+	}
+}
+
+func TestJobsPassWithTheirFaults(t *testing.T) {
+	t.Parallel()
+	for _, j := range jobs {
+		for name, attach := range fronts {
+			t.Run(j.name+"/"+name, func(t *testing.T) {
+				t.Parallel()
+				s := newStand(harness.Local(t), attach, "--on-error", j.policy)
+				s.injectFault(j.name)
+				if j.name == "flushed-queue" {
+					// The queue is then full when the NAK arrives, on any machine.
+					s.Run("rocedisk", "fault", "link", s.server.Where, "--delay", "2ms")
+				}
+				checkReport(t, s.StartFio(harness.FioJobFile(j.name, s.client.Where)).FioJobs(), j.errors)
+				if hits := s.Run("rocedisk", "fault", "list", s.server.Where, "--json"); regexp.MustCompile(`"hits": ?0\b`).MatchString(hits) {
+					t.Errorf("a fault never struck: %s", hits)
+				}
+			})
+		}
+	}
+}
+
+func TestOutageJobCountsErrorsBeyondTheTimeout(t *testing.T) {
+	t.Parallel()
+	for _, name := range []string{"nbd", "fuse"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			host := harness.Local(t)
+			s := newStand(host, fronts[name], "--io-timeout", "2s", "--error-log", "errors")
+			fio := s.StartFio(harness.FioJobFile("outage", s.client.Where))
+			// Timed by progress, where the header's command goes by the clock.
+			harness.Eventually(t, "the paced writes to start", func() bool {
+				return regexp.MustCompile(`"bytes_written": ?3[4-9]\d{6}\b|"bytes_written": ?[4-9]\d{7}`).MatchString(s.Run("rocedisk", "status", s.server.Where, "--json"))
+			})
+			s.server.Freeze()
+			harness.Eventually(t, "a write to fail", func() bool { return readFile(t, filepath.Join(host.Dir, "errors")) != "" })
+			s.server.Signal(unix.SIGCONT)
+			checkReport(t, fio.FioJobs(), map[string]between{"through-outage": {1, 255}})
+		})
+	}
+}
+
+func TestJobsFailWithNothingAttached(t *testing.T) {
+	t.Parallel()
+	host := harness.Local(t)
+	for _, where := range []string{filepath.Join(host.Dir, "disk"), "nbd+unix:///?socket=" + filepath.Join(host.Dir, "nbd")} {
+		for _, j := range jobs {
+			if result := host.With("ROCEDISK="+where).Try("fio", harness.FioJobFile(j.name, where)); result.Status == 0 {
+				t.Errorf("got %s", result)
+			}
+		}
+	}
+	if left, _ := os.ReadDir(host.Dir); len(left) > 0 {
+		t.Errorf("fio left %v", left)
+	}
+}

@@ -1,0 +1,3 @@
+# $ROCEDISK is an NBD URI, such as nbd+unix:///?socket=/tmp/disk.sock.
+ioengine=nbd
+uri=${ROCEDISK}
