@@ -84,6 +84,9 @@ type QPError struct {
 
 	// Syndrome is the NAK that was sent or received, or zero.
 	Syndrome Syndrome
+	// Untouched says that the responder refused the request before executing
+	// any of it, or anything behind it.
+	Untouched bool
 	// For CauseRetryExceeded: the transmissions made, early resends included,
 	// and the time since the last progress.
 	Tries   int

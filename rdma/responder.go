@@ -327,6 +327,7 @@ func (r *responder) refuse(p *wire.Packet, cause Cause, usesReceive bool) {
 	}
 	r.qp.failAfterResponses(&QPError{
 		Cause: cause, Opcode: p.Opcode, PSN: p.PSN, Syndrome: how.nak, RKey: t.rkey, Addr: t.addr, Length: t.length,
+		Untouched: p.Opcode.Is(wire.Starts) && r.message.received == 0 && cause != CauseMemoryLost && cause != CauseInvalidate,
 	})
 	if !usesReceive {
 		r.qp.raise(how.event)

@@ -143,6 +143,8 @@ type QPFailure struct {
 	// Syndrome and PSN are those of the NAK, for FailureRefused.
 	Syndrome uint8  `json:"syndrome,omitempty"`
 	PSN      uint32 `json:"psn,omitempty"`
+	// Untouched says that neither that request nor any behind it changed the region.
+	Untouched bool `json:"untouched,omitempty"`
 }
 
 // Window changes a lane's share of the server's socket buffer.
