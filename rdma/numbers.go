@@ -23,6 +23,14 @@ type (
 	Syndrome = wire.Syndrome
 )
 
+// The syndromes of the NAKs other than RNR. All but the first are fatal.
+const (
+	NAKSequence       = wire.NAKSequence
+	NAKInvalidRequest = wire.NAKInvalidRequest
+	NAKRemoteAccess   = wire.NAKRemoteAccess
+	NAKRemoteOp       = wire.NAKRemoteOp
+)
+
 // LKey is the key by which a local work request names a memory region.
 type LKey uint32
 

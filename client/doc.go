@@ -1,0 +1,16 @@
+// Package client presents a region of a rocedisk server as a disk.
+//
+// A [Disk] has no cache: success means that the server's memory has the data.
+// [Disk.ReadAt] and [Disk.WriteAt] take any offset and length, from any number
+// of goroutines. [Disk.NewQueue] gives the asynchronous, batched form that the
+// front ends use, which is faster.
+//
+// An error fails requests, never the disk. Each is an [*Error] that matches
+// [syscall.EIO], and the disk builds a new queue pair at once. An outage is a
+// pause, until [Options.IOTimeout] fails the requests that waited that long.
+// Only when the contents are no longer those that were written, because the
+// server lost them or another writer came in between, does every request fail
+// from then on.
+//
+// Requests that overlap take effect in the order in which they were submitted.
+package client

@@ -1,0 +1,230 @@
+package client
+
+import (
+	"fmt"
+	"math"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/rocedisk/rocedisk/rdma"
+	"github.com/rocedisk/rocedisk/server/api"
+)
+
+// A lane carries one stripe of the disk over a device of its own, on one
+// channel after another. Its pieces outlive the channels.
+type lane struct {
+	disk         *Disk
+	index        int
+	device       *rdma.Device
+	mtu          atomic.Int64 // the last one proved
+	maxReadPiece atomic.Int64
+
+	mu          sync.Mutex // taken before the device's
+	schedule    schedule
+	channel     *channel // the latest; nil at first and once the disk has ended
+	batch       postBatch
+	completions [batchSize]rdma.Completion
+	timer       *time.Timer   // fires no later than the earliest deadline
+	progressAt  time.Duration // of the last completion, or the end of idleness
+	outage      string        // why the server is out of reach, if it is
+	ended       *Error
+}
+
+func newLane(d *Disk, index int, device *rdma.Device) *lane {
+	l := &lane{disk: d, index: index, device: device}
+	l.schedule.onDone = func(p *piece, failure *Error, landed bool) {
+		if failure == nil && landed {
+			d.changes.Add(1)
+		}
+		p.job.queue.pieceDone(index, p.job, failure, landed)
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.timer = time.AfterFunc(d.patience, l.expire)
+	return l
+}
+
+func (l *lane) carryingLocked() bool { return l.channel != nil && l.channel.carrying }
+
+// submit takes pieces, which it copies.
+func (l *lane) submit(pieces []piece, now time.Duration) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	failure := l.ended
+	if failure == nil && l.outage != "" && now-l.progressAt >= l.disk.patience {
+		failure = timedOut(l.disk.options.IOTimeout, l.outage)
+	}
+	if failure != nil {
+		for i := range pieces {
+			l.schedule.onDone(&pieces[i], failure, false)
+		}
+		return
+	}
+	if l.schedule.empty() && l.outage == "" {
+		l.progressAt = now
+	}
+	l.schedule.pieces = append(l.schedule.pieces, pieces...)
+	l.postLocked()
+}
+
+func (l *lane) postLocked() {
+	if !l.carryingLocked() {
+		return
+	}
+	for p, fence := l.schedule.take(); p != nil; p, fence = l.schedule.take() {
+		if l.batch.add(p, fence, l.channel.rkey); l.batch.count == batchSize {
+			l.batch.post(l.channel.qp)
+		}
+	}
+	l.batch.post(l.channel.qp)
+}
+
+// onCompletion runs on whichever goroutine is serving the device.
+func (l *lane) onCompletion() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	c := l.channel
+	if c == nil || c.stopped {
+		return
+	}
+	if l.drainLocked() {
+		l.stopLocked(outageOf(c.qp.Query().Err))
+	}
+	l.schedule.tidy()
+	l.postLocked()
+}
+
+// drainLocked takes in the channel's completions, and reports whether any failed.
+func (l *lane) drainLocked() (failed bool) {
+	c, progress := l.channel, false
+	for n := batchSize; n == batchSize; {
+		n, _ = c.cq.Poll(l.completions[:]) // the queue is too deep to overrun
+		for i := range n {
+			wc := &l.completions[i]
+			failed, progress = failed || wc.Status != rdma.Success, progress || wc.Status == rdma.Success
+			switch {
+			case wc.Op == rdma.OpRecv:
+				l.takeReplyLocked(wc)
+			case c.carrying:
+				l.schedule.complete(wc.Status, wc.PSN)
+			default:
+				c.probed <- wc.Status
+			}
+		}
+	}
+	if progress && c.carrying {
+		l.progressAt = l.disk.now()
+	}
+	return failed
+}
+
+func (l *lane) takeReplyLocked(wc *rdma.Completion) {
+	if wc.Status != rdma.Success {
+		return
+	}
+	// A reply that cannot be read leaves its command to the deadline.
+	if reply, err := api.ParseReply(l.channel.replies[wc.ID][:wc.Length]); err == nil {
+		refusal := refusalOf(reply)
+		if command, found := l.schedule.reply(reply.ID, refusal); found && refusal != nil {
+			l.disk.incidents.refused(command, refusal, 0, Fail)
+		}
+	}
+	l.channel.awaitReply(wc.ID)
+}
+
+// outageOf explains a queue pair error if it blames the path.
+func outageOf(err *rdma.QPError) string {
+	if err == nil || err.Cause != rdma.CauseRetryExceeded {
+		return ""
+	}
+	return fmt.Sprintf("%v did not answer %d tries in %v; the server is probably frozen or down, or the path drops UDP",
+		err.Peer, err.Tries, err.Elapsed.Round(time.Millisecond))
+}
+
+// stopLocked puts the channel in error, after which the engine touches none of
+// the pieces' memory, and calls for a new one. outage, unless empty, says why
+// the server counts as out of reach.
+func (l *lane) stopLocked(outage string) {
+	if l.outage == "" && outage != "" {
+		if l.outage = outage; l.schedule.empty() {
+			l.progressAt = l.disk.now()
+		}
+	}
+	if c := l.channel; c != nil && !c.stopped {
+		_ = c.qp.Modify(rdma.QPAttr{State: rdma.StateError}, rdma.AttrState) // allowed from INIT on
+		l.drainLocked()
+		l.schedule.strand()
+		if c.carrying {
+			l.disk.supervisor.call()
+		}
+		c.stopped, c.carrying = true, false
+	}
+}
+
+// cutOff stops the lane because the server is out of reach, or updates the reason.
+func (l *lane) cutOff(why string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.stopLocked(why)
+	l.outage = why
+}
+
+// peerFailed takes the server's report that its end of a channel is in error.
+func (l *lane) peerFailed(report *api.QPFailure) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	c := l.channel
+	if c == nil || c.qp.Num() != rdma.QPN(report.PeerQPN) {
+		return
+	}
+	c.report = report
+	outage := ""
+	if report.Kind == api.FailureOutage {
+		outage = "the server's queue pair failed: " + report.Cause
+	}
+	l.stopLocked(outage)
+}
+
+// expire fails the requests whose deadline has come. RC cannot cancel one work
+// request, so if one of them is posted, the whole queue pair stops first.
+func (l *lane) expire() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.ended != nil {
+		return
+	}
+	d, now := l.disk, l.disk.now()
+	earliest, earliestPosted := l.schedule.earliestDeadline()
+	if earliest <= now {
+		why := "the server or the path is too slow"
+		if earliestPosted <= now {
+			l.stopLocked("a request has waited out the I/O timeout; the server is probably frozen, or the path drops UDP")
+		}
+		if l.outage != "" {
+			why = l.outage
+		}
+		l.schedule.expire(now, timedOut(d.options.IOTimeout, why))
+		l.postLocked()
+		earliest, _ = l.schedule.earliestDeadline()
+	}
+	// Requests still to come are due after that, so submit need not touch the timer.
+	l.timer.Reset(min(earliest-now, d.patience))
+}
+
+// end fails every piece, now and from now on.
+func (l *lane) end(why *Error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.ended != nil {
+		return
+	}
+	l.ended = why
+	l.timer.Stop()
+	l.stopLocked("")
+	l.schedule.expire(math.MaxInt64, why)
+	if l.channel != nil {
+		l.channel.close()
+		l.channel = nil
+	}
+}

@@ -1,0 +1,237 @@
+package client
+
+import (
+	"math"
+	"slices"
+	"time"
+
+	"github.com/rocedisk/rocedisk/blockdev"
+	"github.com/rocedisk/rocedisk/rdma"
+	"github.com/rocedisk/rocedisk/server/api"
+)
+
+// maxPosted is the depth of a lane's send queue.
+const maxPosted = 1024
+
+type pieceState uint8
+
+const (
+	waiting   pieceState = iota
+	posted               // its work request has not completed
+	delivered            // a command that has arrived, and awaits its reply
+	stranded             // its queue pair failed, and the verdict is to come
+	done
+)
+
+// A piece is the part of a request that travels as one work request.
+type piece struct {
+	Extent
+	data     []byte
+	job      *job
+	deadline time.Duration
+
+	state   pieceState
+	retried bool // it was on an earlier queue pair too
+	// Of a command:
+	id      uint64
+	replied bool
+	refusal *Error
+	// Of a stranded piece; Success means that it had been delivered.
+	status rdma.Status
+	psn    rdma.PSN
+}
+
+func (p *piece) isCommand() bool { return p.Op != blockdev.Read && p.Op != blockdev.Write }
+
+// A schedule holds a lane's pieces in order, and decides when each may be
+// posted and how it ends. It does no I/O and reads no clock.
+type schedule struct {
+	pieces     []piece
+	completing int // index of the piece that the next completion is for
+	next       int // index of the first waiting piece
+	finished   int // pieces that are done but still listed
+	// Of the pieces that have been posted and are not done:
+	reads, commands int
+	lastID          uint64
+
+	onDone func(p *piece, failure *Error, landed bool)
+}
+
+func (s *schedule) empty() bool { return s.finished == len(s.pieces) }
+
+// take returns the next piece to post, or nil if that has to wait. fence says
+// that it must not begin before the Reads ahead of it have finished: a
+// duplicate Read is answered from current memory.
+func (s *schedule) take() (p *piece, fence bool) {
+	if s.next == len(s.pieces) || s.next-s.completing == maxPosted {
+		return nil, false
+	}
+	p = &s.pieces[s.next]
+	if p.isCommand() && s.commands == api.MaxCommands {
+		return nil, false
+	}
+	if s.commands > 0 || s.reads > 0 && p.Op != blockdev.Read {
+		for i := range s.pieces[:s.next] {
+			switch earlier := &s.pieces[i]; {
+			case earlier.state == done || !earlier.overlaps(p.Extent):
+			case earlier.isCommand(): // the server runs it beside the queue pair
+				return nil, false
+			case earlier.Op == blockdev.Read && p.Op != blockdev.Read:
+				fence = true
+			}
+		}
+	}
+	s.lastID++
+	p.state, p.id, p.replied = posted, s.lastID, false
+	s.tally(p, 1)
+	s.next++
+	return p, fence
+}
+
+func (s *schedule) tally(p *piece, change int) {
+	if p.Op == blockdev.Read {
+		s.reads += change
+	} else if p.isCommand() {
+		s.commands += change
+	}
+}
+
+// complete takes the next completion of the send queue.
+func (s *schedule) complete(status rdma.Status, psn rdma.PSN) {
+	p := &s.pieces[s.completing]
+	s.completing++
+	switch {
+	case status != rdma.Success:
+		p.state, p.status, p.psn = stranded, status, psn
+	case !p.isCommand():
+		s.finish(p, nil, true)
+	default:
+		p.state, p.status = delivered, rdma.Success
+		s.finishCommand(p)
+	}
+}
+
+// reply takes the server's reply to a command, and returns the request behind it.
+func (s *schedule) reply(id uint64, refusal *Error) (request Extent, found bool) {
+	for i := range s.pieces[:s.next] {
+		if p := &s.pieces[i]; p.id == id && p.state != done && p.isCommand() {
+			request, p.replied, p.refusal = p.job.Extent, true, refusal
+			s.finishCommand(p)
+			return request, true
+		}
+	}
+	return request, false
+}
+
+// finishCommand needs the Send's completion as well as the reply: only that
+// shows that nothing ahead of the command will be replayed after it.
+func (s *schedule) finishCommand(p *piece) {
+	if p.state == delivered && p.replied {
+		s.finish(p, p.refusal, p.refusal == nil || p.refusal.Status == rdma.RemoteOperationError)
+	}
+}
+
+// finish ends a piece. executed says whether its last posting may have been.
+func (s *schedule) finish(p *piece, failure *Error, executed bool) {
+	if p.state != waiting {
+		s.tally(p, -1)
+	}
+	p.state = done
+	s.finished++
+	s.onDone(p, failure, (executed || p.retried) && changesData(p.Op))
+	p.data, p.job = nil, nil
+}
+
+// tidy unlists the finished pieces once they are half of all.
+func (s *schedule) tidy() {
+	if 2*s.finished >= len(s.pieces) {
+		s.unlistFinished()
+	}
+}
+
+func (s *schedule) unlistFinished() {
+	s.pieces = slices.DeleteFunc(s.pieces, func(p piece) bool { return p.state == done })
+	s.finished, s.completing, s.next = 0, 0, 0
+	for ; s.next < len(s.pieces) && s.pieces[s.next].state != waiting; s.next++ {
+		if s.pieces[s.next].state != posted {
+			s.completing++
+		}
+	}
+}
+
+// earliestDeadline returns the next deadline of any piece, and of any that is
+// with the queue pair.
+func (s *schedule) earliestDeadline() (ofAll, ofPosted time.Duration) {
+	ofAll, ofPosted = math.MaxInt64, math.MaxInt64
+	for i := range s.pieces {
+		p := &s.pieces[i]
+		if p.state != done {
+			ofAll = min(ofAll, p.deadline)
+		}
+		if p.state == posted || p.state == delivered {
+			ofPosted = min(ofPosted, p.deadline)
+		}
+	}
+	return ofAll, ofPosted
+}
+
+// strand follows the last completion of a queue pair that has stopped.
+func (s *schedule) strand() {
+	for i := range s.pieces[:s.next] {
+		if p := &s.pieces[i]; p.state != done {
+			p.state = stranded
+		}
+	}
+}
+
+// expire fails the pieces whose deadline has come, none of which may be with a queue pair.
+func (s *schedule) expire(now time.Duration, failure *Error) {
+	for i := range s.pieces {
+		if p := &s.pieces[i]; p.state != done && p.deadline <= now {
+			s.finish(p, failure, p.state != waiting)
+		}
+	}
+	s.unlistFinished()
+}
+
+// A verdict says which of the stranded pieces fail. The others are replayed.
+type verdict struct {
+	// culprit is the index of the refused piece, or -1. Those ahead of it are
+	// blameless, and are replayed under either policy.
+	culprit int
+	refusal *Error
+	// flushed is for the pieces behind the culprit, or all if there is none.
+	// If it is nil, they are replayed.
+	flushed *Error
+	// untouched says that neither the culprit nor any behind it was executed.
+	untouched bool
+}
+
+// settle carries out a verdict. It returns how many requests, other than the
+// culprit's, were stranded behind the culprit.
+func (s *schedule) settle(v verdict) (behind int) {
+	var last *job
+	for i := range s.pieces[:s.next] {
+		p := &s.pieces[i]
+		if p.state != stranded {
+			continue
+		}
+		if i > v.culprit && p.job != last {
+			behind++
+		}
+		if i >= v.culprit {
+			last = p.job
+		}
+		switch {
+		case i == v.culprit:
+			s.finish(p, v.refusal, !v.untouched)
+		case i > v.culprit && v.flushed != nil:
+			s.finish(p, v.flushed, !v.untouched)
+		default:
+			s.tally(p, -1)
+			p.state, p.retried = waiting, p.retried || i < v.culprit || !v.untouched
+		}
+	}
+	s.unlistFinished()
+	return behind
+}
