@@ -40,9 +40,9 @@ The exit status is 0, 1 for a failure, or 2 for a wrong call.`,
 	cmdkit.AddLogFlags(root)
 
 	addGroup(root, "Use a disk:",
-		// DEMO
+		demoCommand(),
 		serveCommand(),
-		// ATTACH
+		attachCommand(),
 		detachCommand(),
 	)
 	addGroup(root, "Watch and steer a server:",

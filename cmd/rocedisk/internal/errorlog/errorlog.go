@@ -47,18 +47,19 @@ type gap struct {
 type Log struct {
 	entries chan *Entry
 	dropped atomic.Uint64 // since the last gap line
+	closing chan struct{}
 	result  chan error
 	logger  *slog.Logger
 }
 
 // New starts a log, which takes over file.
 func New(file io.WriteCloser, logger *slog.Logger) *Log {
-	l := &Log{entries: make(chan *Entry, backlog), result: make(chan error, 1), logger: logger}
+	l := &Log{entries: make(chan *Entry, backlog), closing: make(chan struct{}), result: make(chan error, 1), logger: logger}
 	go func() { l.result <- errors.Join(l.write(file), file.Close()) }()
 	return l
 }
 
-// Add queues an entry and never blocks. It must not be called after Close.
+// Add queues an entry and never blocks.
 func (l *Log) Add(entry *Entry) {
 	select {
 	case l.entries <- entry:
@@ -69,7 +70,7 @@ func (l *Log) Add(entry *Entry) {
 
 // Close writes what is queued.
 func (l *Log) Close() (err error) {
-	close(l.entries)
+	close(l.closing)
 	select {
 	case err = <-l.result:
 	case <-time.After(closeTimeout):
@@ -86,9 +87,11 @@ func (l *Log) write(file io.Writer) (err error) {
 	encoder := json.NewEncoder(buffer)
 	warned := false
 	for open := true; open && err == nil; {
-		var entry *Entry
-		if entry, open = <-l.entries; open {
+		select {
+		case entry := <-l.entries:
 			_ = encoder.Encode(entry)
+		case <-l.closing:
+			open = len(l.entries) > 0
 		}
 		// Only a full backlog drops, so another turn always follows a drop.
 		if dropped := l.dropped.Swap(0); dropped > 0 {
@@ -98,7 +101,7 @@ func (l *Log) write(file io.Writer) (err error) {
 			}
 			warned = true
 		}
-		if len(l.entries) == 0 {
+		if !open || len(l.entries) == 0 {
 			err = buffer.Flush()
 		}
 	}

@@ -1,0 +1,154 @@
+package cli
+
+import (
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rocedisk/rocedisk/cmd/rocedisk/internal/cmdkit"
+	"github.com/rocedisk/rocedisk/cmd/rocedisk/internal/tour"
+	"github.com/rocedisk/rocedisk/server"
+	"github.com/rocedisk/rocedisk/server/api"
+)
+
+type demoOptions struct {
+	attachOptions
+	size cmdkit.Size
+	stay bool
+}
+
+func demoCommand() *cobra.Command {
+	o := demoOptions{size: 256 << 20}
+	cmd := &cobra.Command{
+		Use:   "demo",
+		Short: "See it work, with no set-up and no root",
+		Long: `Demo runs a server and a client in one process; they talk RoCEv2 over UDP on
+loopback. Alone, it writes, verifies, revokes a range, shows the EIO with its
+cause, and recovers. With --run or --stay the disk is yours instead, on a
+private NBD socket unless you choose another front.`,
+		Example: `  rocedisk demo
+  rocedisk demo --run 'nbdinfo "$ROCEDISK"'
+  rocedisk demo --size 1G --fuse /tmp/ram --stay`,
+		Args: cmdkit.Operands(0),
+	}
+	cmd.Flags().Var(&o.size, "size", "size of the disk")
+	cmd.Flags().BoolVar(&o.stay, "stay", false, "keep the disk up until interrupted, and suggest commands to try")
+	o.addFlags(cmd)
+	cmdkit.Rivals(cmd, "run", "background", "stay")
+	// The embedded server has no certificate.
+	for _, name := range []string{"tls", "tls-ca"} {
+		cmd.Flag(name).Hidden = true
+	}
+	cmd.RunE = func(*cobra.Command, []string) error {
+		if err := o.checkDemo(); err != nil {
+			return err
+		}
+		return o.start(cmd, o.demonstrate)
+	}
+	return cmd
+}
+
+func (o *demoOptions) tours() bool { return o.run == "" && !o.stay && !o.background }
+
+func (o *demoOptions) checkDemo() error {
+	switch {
+	case o.stay && o.run != "":
+		return cmdkit.Usagef("--run exits when its command ends and --stay does not; give one of them")
+	case o.size == 0 || o.tours() && o.size < tour.LeastSize:
+		return cmdkit.Usagef("--size %v is too small for the demo; give at least %v", o.size, cmdkit.Size(tour.LeastSize))
+	case o.tours() && (o.readOnly || o.front.Mount != ""):
+		return cmdkit.Usagef("the demo's tour overwrites the disk; add --stay or --run CMD to use --read-only or --mount")
+	}
+	return nil
+}
+
+func (o *demoOptions) demonstrate(a *attachment) error {
+	a.tls = nil
+	if o.tours() {
+		a.logger = slog.New(slog.DiscardHandler) // the tour tells the same story in order
+	}
+	target, err := o.embedServer(a)
+	if err != nil {
+		return err
+	}
+	if o.front.chosen() == 0 && !o.tours() {
+		dir, err := os.MkdirTemp("", "rocedisk-demo-")
+		if err != nil {
+			return fmt.Errorf("%w; set TMPDIR to a directory that you may write", err)
+		}
+		a.held.add(func() error { return os.Remove(dir) })
+		o.front.NBD = "unix:" + filepath.Join(dir, "nbd")
+	}
+	if err := a.connect(target); err != nil {
+		return err
+	}
+	if o.front.chosen() > 0 {
+		if err := a.present(); err != nil {
+			return err
+		}
+	}
+	if o.tours() {
+		return tour.Run(a.cmd.Context(), a.cmd.OutOrStdout(), a.disk, api.NewClient(target, api.ClientOptions{Token: a.token}), programName())
+	}
+	if o.run == "" {
+		a.suggest()
+	}
+	return a.use()
+}
+
+func (o *demoOptions) embedServer(a *attachment) (api.Target, error) {
+	device, err := o.engine.tuning()
+	if err != nil {
+		return api.Target{}, err
+	}
+	embedded, err := server.Listen(server.Config{
+		Addr:    "127.0.0.1:0",
+		Token:   a.token,
+		Regions: []api.RegionSpec{{Name: api.DefaultRegion, Size: int64(o.size)}},
+		Device:  device,
+		Logger:  slog.New(slog.DiscardHandler), // the client reports the same news
+	})
+	if err != nil {
+		return api.Target{}, err
+	}
+	a.held.add(embedded.Close)
+	return api.ParseTarget(fmt.Sprint(embedded.Addr()))
+}
+
+// suggest logs where the server is, and what to try in another terminal.
+func (a *attachment) suggest() {
+	address, where, program := a.target.Addr(), shellQuote(a.where()), programName()
+	read := "dd if=" + where + " of=/dev/null bs=1M count=8 iflag=direct"
+	if a.front.NBD != "" {
+		read = "nbdcopy " + where + " null:"
+	} else if a.front.Mount != "" {
+		read = "dd if=/dev/zero of=" + where + "/file bs=1M count=8 conv=fsync"
+	}
+	commands := []string{
+		read,
+		program + " fault revoke " + address + " --count 1",
+		read,
+		program + " events " + address,
+		program + " status " + address,
+	}
+	if cmdkit.LogsJSON(a.cmd) {
+		a.logger.Info("the demo is up", "server", address, "try", commands)
+		return
+	}
+	fmt.Fprintf(a.cmd.ErrOrStderr(), "The server is %s, and its live page is http://%s/\nTry these in another terminal:\n\n  %s\n\n",
+		address, address, strings.Join(commands, "\n  "))
+}
+
+// programName returns how the user can start this program again.
+func programName() string {
+	if strings.Contains(os.Args[0], "/go-build") {
+		return "go run ./cmd/rocedisk"
+	}
+	return os.Args[0]
+}
+
+func shellQuote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }

@@ -1,0 +1,124 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"strings"
+	"testing"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rocedisk/rocedisk/cmd/rocedisk/internal/cmdkit"
+)
+
+// call runs a command line that is expected to fail before it reaches out.
+func call(args ...string) (status cmdkit.ExitStatus, stdout, stderr string) {
+	ctx, cancel := context.WithCancel(context.Background())
+	cancel()
+	var out, log strings.Builder
+	root := Root()
+	root.SetArgs(args)
+	root.SetOut(&out)
+	root.SetErr(&log)
+	return execute(ctx, root), out.String(), log.String()
+}
+
+func TestAWrongCallGetsOneLineWithTheFix(t *testing.T) {
+	const target = " 127.0.0.1:1 "
+	for line, want := range map[string]string{
+		"atach":                                             "did you mean attach?",
+		"--bogus":                                           "see 'rocedisk --help'",
+		"fault":                                             "choose from revoke, link",
+		"fault revok" + target + "--range 0+1":              "did you mean revoke?",
+		"completion csh":                                    "unknown command",
+		"status":                                            "TARGET is missing",
+		"status a b":                                        `unexpected argument "b"`,
+		"status http://host":                                "write HOST[:PORT][/REGION]",
+		"serve":                                             "give --size",
+		"serve --size":                                      "needs an argument",
+		"serve --size 0":                                    "like 512M",
+		"serve --size lots":                                 "like 512M",
+		"serve --region a":                                  "as in scratch=1G",
+		"serve --size 1M --listen a:b":                      "write HOST:PORT",
+		"serve --size 1M --tls-cert x":                      "give both",
+		"serve --size 1M --sockets 1000":                    "from 0 to",
+		"serve --size 1M --busy-poll 1s":                    "at most 10ms",
+		"serve --size 1M --socket-buffer 4G":                "out of range",
+		"attach" + target:                                   "choose one of --nbd",
+		"attach" + target + "--device --fuse d":             "more than one front",
+		"attach" + target + "--nbd sock":                    "write unix:PATH",
+		"attach" + target + "--nbd unix:":                   "has no path",
+		"attach" + target + "--nbd :0":                      "add --insecure",
+		"attach" + target + "--device --allow-other":        "with --fuse",
+		"attach" + target + "--fuse d --link l":             "with --device",
+		"attach" + target + "--device --mtu 1500":           "1024 (for a link of 1500)",
+		"attach" + target + "--device --lanes 17":           "from 0 to 16",
+		"attach" + target + "--device --io-timeout 20":      "with its unit",
+		"attach" + target + "--device --io-timeout 0":       "such as 20s",
+		"attach" + target + "--device --on-error ignore":    "choose fail or retry",
+		"attach" + target + "--device --run=":               "give it a shell command",
+		"attach" + target + "--device --run x --background": "give one of them",
+		"attach" + target + "--device --read-only --force":  "leave it out",
+		"demo --stay --run x":                               "give one of them",
+		"demo --size 4K":                                    "at least 1MiB",
+		"demo --mount d":                                    "add --stay",
+		"fault revoke" + target + "--range 1M":              "OFFSET+LENGTH",
+		"fault revoke" + target + "--range 1M+0":            "above 0",
+		"fault revoke" + target + "--ops erase":             "read, write or flush",
+		"fault revoke" + target + "--rate 0%":               "would refuse nothing",
+		"fault revoke" + target + "--count 0":               "from 1 to",
+		"fault rekey" + target + "--for 0s":                 "give a longer time",
+		"fault link" + target:                               "would do nothing",
+		"fault link" + target + "--drop 5":                  "like 1%",
+		"fault clear" + target + "all":                      "not a fault's ID",
+		"region add 127.0.0.1:1/a b=1M":                     "name one region",
+		"region remove" + target:                            "127.0.0.1:1/disk",
+	} {
+		status, stdout, stderr := call(strings.Fields(line)...)
+		if status != cmdkit.WrongCall || stdout != "" || strings.Count(stderr, "\n") != 1 || !strings.Contains(stderr, want) {
+			t.Errorf("%s: status %d, output %q, error %q; want %q", line, status, stdout, stderr, want)
+		}
+	}
+}
+
+func TestABadVariableIsNamed(t *testing.T) {
+	t.Setenv("ROCEDISK_SIZE", "lots")
+	if status, _, stderr := call("serve"); status != cmdkit.WrongCall || !strings.Contains(stderr, `$ROCEDISK_SIZE is "lots"`) {
+		t.Errorf("status %d, error %q", status, stderr)
+	}
+}
+
+func TestTheLastErrorIsJSONToo(t *testing.T) {
+	_, _, stderr := call("SERVE", "--Log_Format", "JSON")
+	var line struct{ Level, Msg string }
+	if err := json.Unmarshal([]byte(stderr), &line); err != nil || line.Level != "ERROR" || !strings.Contains(line.Msg, "--size") {
+		t.Errorf("%q: %v", stderr, err)
+	}
+}
+
+func TestEveryCommandHasExamplesWhoseFlagsExist(t *testing.T) {
+	var check func(cmd *cobra.Command)
+	check = func(cmd *cobra.Command) {
+		if cmd.Name() == "completion" { // cobra's own
+			return
+		}
+		if !strings.Contains(cmd.Example, cmd.CommandPath()) {
+			t.Errorf("%s has no example", cmd.CommandPath())
+		}
+		for line := range strings.Lines(cmd.Example) {
+			line, _, _ = strings.Cut(line, "#")
+			_, line, _ = strings.Cut(line, "rocedisk ")
+			example, args, err := Root().Find(strings.Fields(line))
+			if err == nil {
+				err = example.ParseFlags(args)
+			}
+			if err != nil {
+				t.Errorf("%s: %v", line, err)
+			}
+		}
+		for _, sub := range cmd.Commands() {
+			check(sub)
+		}
+	}
+	check(Root())
+}
