@@ -7,7 +7,9 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/rocedisk/rocedisk/cmd/rocedisk/internal/bench"
 	"github.com/rocedisk/rocedisk/cmd/rocedisk/internal/cmdkit"
+	"github.com/rocedisk/rocedisk/cmd/rocedisk/internal/doctor"
 )
 
 func init() {
@@ -52,6 +54,8 @@ The exit status is 0, 1 for a failure, or 2 for a wrong call.`,
 		regionCommand(),
 	)
 	addGroup(root, "Learn, measure and diagnose:",
+		bench.Command(),
+		doctor.Command(),
 		versionCommand(),
 	)
 	root.InitDefaultCompletionCmd()
