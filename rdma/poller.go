@@ -26,10 +26,10 @@ const (
 //
 // Only Wake may be called from other goroutines.
 type Poller struct {
-	busyPoll time.Duration
-	state    atomic.Int32
-	fds      []unix.PollFd
-	simBell  chan struct{} // takes the place of bell on a Sim
+	polling busyPolling
+	state   atomic.Int32
+	fds     []unix.PollFd
+	simBell chan struct{} // takes the place of bell on a Sim
 
 	bellMu sync.Mutex // keeps a late Wake off a closed descriptor
 	bell   int        // an eventfd
@@ -44,7 +44,7 @@ func NewPoller(d *Device) (*Poller, error) {
 	if err != nil {
 		return nil, os.NewSyscallError("eventfd", err)
 	}
-	return &Poller{busyPoll: d.config.BusyPoll, bell: bell}, nil
+	return &Poller{polling: busyPolling{limit: d.config.BusyPoll}, bell: bell}, nil
 }
 
 // Poll handles the packets and timers that are due, and runs the completion
@@ -89,13 +89,16 @@ func (p *Poller) wait(fds []unix.PollFd, deadline time.Duration, traffic bool) {
 	now := monotonic()
 	pollUntil := now
 	if traffic {
-		pollUntil += p.busyPoll
+		pollUntil = p.polling.until(now)
 	}
-	for ; now < pollUntil || now >= deadline; now = monotonic() {
+	for now < pollUntil || now >= deadline {
 		if udp.Poll(fds[1:], 0) || now >= deadline || p.state.CompareAndSwap(pollerWoken, pollerAwake) {
 			return
 		}
 		udp.Yield() // the peer may be waiting for this very core
+		before := now
+		now = monotonic()
+		p.polling.yielded(before, now)
 	}
 	p.sleep(fds, deadline-now)
 }
