@@ -91,6 +91,7 @@ type Device struct {
 	codec      codec
 	// onManagement takes the datagrams that arrive for QP 1. It runs under mu.
 	onManagement func(flow *wire.Flow, p *wire.Packet)
+	cm           *manager // nil until the first Listen or Dial
 }
 
 // Open opens a device.
