@@ -168,6 +168,9 @@ func (w *sendWQE) header(at seq, offset int, last bool) wire.Header {
 	case OpRead: // a retry asks only for what is missing
 		h.Addr += uint64(offset)
 		h.Length -= uint32(offset)
+		if w.length == 0 {
+			h.RKey = 0 // unchecked, but rxe drops the duplicate of an empty Read with any other
+		}
 	case OpCompareSwap:
 		h.Compare, h.SwapAdd = w.Compare, w.Swap
 	case OpFetchAdd:
