@@ -26,7 +26,7 @@ func call(args ...string) (status cmdkit.ExitStatus, stdout, stderr string) {
 func TestAWrongCallGetsOneLineWithTheFix(t *testing.T) {
 	const target = " 127.0.0.1:1 "
 	for line, want := range map[string]string{
-		"atach":                                             "did you mean attach?",
+		"atach":                                             "did you mean attach or detach?",
 		"--bogus":                                           "see 'rocedisk --help'",
 		"fault":                                             "choose from revoke, link",
 		"fault revok" + target + "--range 0+1":              "did you mean revoke?",

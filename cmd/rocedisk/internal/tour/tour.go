@@ -90,7 +90,8 @@ func (t *tour) revoke() error {
 	if !typed || !errors.Is(err, syscall.EIO) {
 		return errors.Join(errors.New("a read of the revoked range did not give EIO"), err)
 	}
-	t.out.failed("EIO", "a read inside the range fails with %v: %s", failure.Status, failure.Cause)
+	t.out.failed("EIO", "a read inside the range fails, with status %v", failure.Status)
+	t.out.note("cause", "%s", failure.Cause)
 	if err := t.verify(revokedOffset+revokedLength, blockSize); err != nil {
 		return err
 	}
