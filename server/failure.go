@@ -16,12 +16,6 @@ func (l *lane) noticeFailureLocked() {
 	}
 }
 
-// The syndromes of the NAKs that have an event of their own.
-const (
-	nakInvalidRequest = 0x61
-	nakRemoteAccess   = 0x62
-)
-
 func (l *lane) explainLocked(err *rdma.QPError) (api.QPFailure, api.Event) {
 	if refused := err.Syndrome.IsFatal() && err.Cause != rdma.CauseRemoteNAK; !refused {
 		return api.QPFailure{Kind: api.FailureOutage}, api.Event{Type: api.EventQPFatal, Cause: "a reply to a command failed: " + err.Error()}
@@ -31,9 +25,9 @@ func (l *lane) explainLocked(err *rdma.QPError) (api.QPFailure, api.Event) {
 		Opcode: err.Opcode.String(), PSN: uint32(err.PSN), RKey: uint32(err.RKey), Offset: err.Addr, Length: uint64(err.Length),
 	}
 	switch err.Syndrome {
-	case nakInvalidRequest:
+	case rdma.NAKInvalidRequest:
 		event.Type = api.EventQPRequestError
-	case nakRemoteAccess:
+	case rdma.NAKRemoteAccess:
 		event.Type = api.EventQPAccessError
 	}
 	switch {
@@ -44,7 +38,7 @@ func (l *lane) explainLocked(err *rdma.QPError) (api.QPFailure, api.Event) {
 	case l.attachment.region.spec.File != "" && err.Cause == rdma.CauseMemoryLost:
 		event.Cause += " (the image is cut short, out of space or unreadable, or a fault was injected)"
 	}
-	return api.QPFailure{Kind: api.FailureRefused, Syndrome: uint8(err.Syndrome), PSN: uint32(err.PSN)}, event
+	return api.QPFailure{Kind: api.FailureRefused, Syndrome: uint8(err.Syndrome), PSN: uint32(err.PSN), Untouched: err.Untouched}, event
 }
 
 const causeReadOnly = "the attachment is read-only"

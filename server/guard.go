@@ -25,7 +25,7 @@ func (s *Server) authorize(request *http.Request) error {
 		return refuse(api.CodeUnauthorized, "the server needs its token: give it with --token-file or ROCEDISK_TOKEN")
 	}
 	// Comparing digests hides the token's length too.
-	given, wanted := sha256.Sum256([]byte(strings.TrimSpace(token))), sha256.Sum256([]byte(strings.TrimSpace(s.config.Token)))
+	given, wanted := sha256.Sum256([]byte(strings.TrimSpace(token))), sha256.Sum256([]byte(s.config.Token))
 	if subtle.ConstantTimeCompare(given[:], wanted[:]) != 1 {
 		return refuse(api.CodeUnauthorized, "the token is wrong: give the server's own with --token-file or ROCEDISK_TOKEN")
 	}

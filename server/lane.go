@@ -37,7 +37,7 @@ func checkConnect(c api.Connect) error {
 	const max24 = 1<<24 - 1
 	switch {
 	case c.Lane < 0 || c.Lane >= api.MaxLanes:
-		return refuse(api.CodeLimit, "connect: lane %d is not from 0 to %d", c.Lane, api.MaxLanes-1)
+		return refuse(api.CodeBadRequest, "connect: lane %d is not from 0 to %d", c.Lane, api.MaxLanes-1)
 	case c.QPN < 2 || c.QPN >= max24 || c.PSN > max24:
 		return refuse(api.CodeBadRequest, "connect: qpn must be from 2 to 0xfffffe, and psn at most 0xffffff")
 	case c.Port == 0:

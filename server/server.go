@@ -19,6 +19,7 @@ import (
 	"net/http"
 	"net/netip"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -104,6 +105,7 @@ type Server struct {
 
 // Listen opens the sockets and the regions, and starts serving.
 func Listen(config Config) (*Server, error) {
+	config.Token = strings.TrimSpace(config.Token)
 	s := &Server{config: config, log: config.Logger, started: time.Now(), changingRegions: newGate()}
 	if s.log == nil {
 		s.log = slog.New(slog.DiscardHandler)

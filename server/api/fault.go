@@ -22,6 +22,14 @@ const (
 	FaultLink    FaultKind = "link"     // packets are lost, doubled, reordered, corrupted or delayed
 )
 
+// UnmarshalText reads a kind in any letter case.
+func (k *FaultKind) UnmarshalText(text []byte) error {
+	*k = FaultKind(tidy(text))
+	return nil
+}
+
+func tidy(text []byte) string { return strings.ToLower(strings.Join(strings.Fields(string(text)), "")) }
+
 // FaultOp is a class of request that a revocation refuses.
 type FaultOp string
 
@@ -31,6 +39,12 @@ const (
 	OpWrite FaultOp = "write"
 	OpFlush FaultOp = "flush"
 )
+
+// UnmarshalText reads an operation in any letter case.
+func (op *FaultOp) UnmarshalText(text []byte) error {
+	*op = FaultOp(tidy(text))
+	return nil
+}
 
 const maxLinkDelay = 10 * time.Second
 
@@ -45,7 +59,7 @@ func (d Duration) MarshalText() ([]byte, error) { return []byte(d.String()), nil
 
 // UnmarshalText implements [encoding.TextUnmarshaler].
 func (d *Duration) UnmarshalText(text []byte) error {
-	parsed, err := time.ParseDuration(strings.ToLower(strings.Join(strings.Fields(string(text)), "")))
+	parsed, err := time.ParseDuration(tidy(text))
 	*d = Duration(parsed)
 	return err
 }

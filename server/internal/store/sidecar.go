@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"strings"
 	"time"
 
@@ -62,6 +63,9 @@ func (f fingerprint) identity() string {
 	return fmt.Sprintf("%.13X", sha256.Sum256(fmt.Append(nil, f)))
 }
 
+// plain bounds the text of a sidecar, so that it fits when it is written back.
+var plain = regexp.MustCompile(`^[0-9A-Za-z-]{0,108}$`)
+
 // readSidecar returns the sidecar and when it was last touched. An empty or
 // garbled file gives the zero sidecar, which matches no image.
 func readSidecar(file *os.File) (s sidecar, touched time.Time, err error) {
@@ -77,7 +81,7 @@ func readSidecar(file *os.File) (s sidecar, touched time.Time, err error) {
 	if s.Version > sidecarVersion {
 		return s, touched, fmt.Errorf("%q is of version %d, and this rocedisk reads version %d: upgrade rocedisk", file.Name(), s.Version, sidecarVersion)
 	}
-	if err != nil || s.Version != sidecarVersion {
+	if err != nil || s.Version != sidecarVersion || !plain.MatchString(s.Identity+s.Writer+s.BootID) {
 		s = sidecar{}
 	}
 	return s, info.ModTime(), nil

@@ -1,0 +1,248 @@
+package store
+
+import (
+	"bytes"
+	"errors"
+	"os"
+	"path/filepath"
+	"runtime/debug"
+	"strings"
+	"testing"
+
+	"go.uber.org/goleak"
+	"golang.org/x/sys/unix"
+	"pgregory.net/rapid"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+const testSize = 1 << 20
+
+func admitAll(int64) error { return nil }
+
+func check(err error) {
+	if err != nil {
+		panic(err)
+	}
+}
+
+func must[T any](value T, err error) T {
+	check(err)
+	return value
+}
+
+func wantError(t *testing.T, err error, text string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), text) {
+		t.Fatalf("got %v, want an error with %q", err, text)
+	}
+}
+
+func configFor(path string, size int64) ImageConfig {
+	return ImageConfig{Dir: filepath.Dir(path), Name: filepath.Base(path), Size: size, Admit: admitAll}
+}
+
+func openAt(path string) Store { return must(OpenImage(configFor(path, testSize))) }
+
+func imagePath(t *testing.T) string { return filepath.Join(t.TempDir(), "disk.img") }
+
+// smallTmpfs returns the path of an image on a file system with room for half of it.
+func smallTmpfs(t *testing.T) string {
+	dir := t.TempDir()
+	if err := unix.Mount("tmpfs", dir, "tmpfs", 0, "size=512k"); err != nil {
+		t.Skipf("needs root, to mount a tmpfs: %v", err)
+	}
+	t.Cleanup(func() { check(unix.Unmount(dir, unix.MNT_DETACH)) })
+	return filepath.Join(dir, "disk.img")
+}
+
+func faults(access func()) (faulted bool) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() { faulted = recover() != nil }()
+	access()
+	return false
+}
+
+func TestClearingMatchesAModel(t *testing.T) {
+	size := 5*pageSize + 123
+	for name, open := range map[string]func(*testing.T) (Store, error){
+		"memory": func(*testing.T) (Store, error) { return NewMemory(size, admitAll) },
+		"disk":   func(t *testing.T) (Store, error) { return OpenImage(configFor(imagePath(t), size)) },
+		"tmpfs":  func(t *testing.T) (Store, error) { return OpenImage(configFor(smallTmpfs(t), size)) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := must(open(t))
+			defer s.Close()
+			rapid.Check(t, func(t *rapid.T) {
+				model := bytes.Repeat([]byte{0, 7, 7}, int(size))[:size]
+				copy(s.Bytes(), model)
+				edge := rapid.Custom(func(t *rapid.T) int64 {
+					return min(max(rapid.Int64Range(0, 6).Draw(t, "page")*pageSize+rapid.Int64Range(-200, 200).Draw(t, "skew"), 0), size)
+				})
+				a, b := edge.Draw(t, "a"), edge.Draw(t, "b")
+				if a == b {
+					t.Skip()
+				}
+				wipe := s.Trim
+				if rapid.Bool().Draw(t, "zero") {
+					wipe = s.Zero
+				}
+				check(wipe(min(a, b), max(a, b)-min(a, b)))
+				if clear(model[min(a, b):max(a, b)]); !bytes.Equal(s.Bytes(), model) {
+					t.Fatal("the store differs from the model")
+				}
+			})
+		})
+	}
+}
+
+func TestMemoryIsCommittedOnlyByWriting(t *testing.T) {
+	const size, stride = 16 << 30, 4 << 20
+	s, neighbour := must(NewMemory(size, admitAll)), must(NewMemory(testSize, admitAll))
+	defer s.Close()
+	defer neighbour.Close()
+	wantUsed := func(when string, pages int64) {
+		t.Helper()
+		if used := s.Used(new(Census)); used != pages*pageSize {
+			t.Fatalf("%s, %d bytes are in use, want %d", when, used, pages*pageSize)
+		}
+	}
+	check(neighbour.Zero(0, testSize))
+	if bytes.Count(s.Bytes()[:stride], []byte{0}) != stride {
+		t.Fatal("new memory is not zero")
+	}
+	wantUsed("after reading", 0)
+	for i := range 100 {
+		s.Bytes()[i*stride] = 1
+	}
+	wantUsed("after scattered writes", 100)
+	check(s.Zero(0, 10*pageSize))
+	wantUsed("after a zero", 109)
+	check(s.Trim(1, 100*stride))
+	wantUsed("after a ragged trim", 1)
+}
+
+func TestTrimFreesAnImagesSpaceAndZeroKeepsIt(t *testing.T) {
+	s := openAt(imagePath(t))
+	defer s.Close()
+	check(s.Zero(0, testSize))
+	zeroed := s.Used(nil)
+	check(s.Trim(0, testSize))
+	if trimmed := s.Used(nil); zeroed != testSize || trimmed > testSize/8 {
+		t.Fatalf("%d bytes in use after zero and %d after trim", zeroed, trimmed)
+	}
+}
+
+func TestFullFileSystem(t *testing.T) {
+	path := smallTmpfs(t)
+	s := openAt(path)
+	if err := s.Zero(0, testSize); !errors.Is(err, unix.ENOSPC) {
+		t.Fatalf("zero gave %v", err)
+	}
+	before := s.Lineage().Identity
+	check(s.Close())
+
+	// A writer must still get in, because only a writer can trim.
+	s = openAt(path)
+	defer s.Close()
+	check(s.AdmitWriter("w"))
+	check(s.Trim(0, testSize))
+	check(s.Zero(0, testSize/4))
+	if !s.InMemory() || s.Lineage().Identity != before {
+		t.Fatalf("in memory: %v; lineage %+v, want the identity %s", s.InMemory(), s.Lineage(), before)
+	}
+}
+
+func TestRefusedImageLeavesNothing(t *testing.T) {
+	config := configFor(smallTmpfs(t), testSize)
+	config.Admit = func(int64) error { return errors.New("no memory") }
+	_, err := OpenImage(config)
+	wantError(t, err, "no memory")
+	if left := must(os.ReadDir(config.Dir)); len(left) > 0 {
+		t.Fatalf("left %v", left)
+	}
+}
+
+func TestExistingImageIsNeverCutShort(t *testing.T) {
+	path := imagePath(t)
+	check(os.WriteFile(path, []byte("precious"), 0o600))
+	_, err := OpenImage(configFor(path, 4))
+	wantError(t, err, "never cut short")
+	var identity string
+	for _, c := range []struct {
+		size int64
+		want string
+	}{{0, "precious"}, {10, "precious\x00\x00"}} {
+		s := must(OpenImage(configFor(path, c.size)))
+		if string(s.Bytes()) != c.want || identity != "" && s.Lineage().Identity != identity {
+			t.Fatalf("size %d gave %q and %+v", c.size, s.Bytes(), s.Lineage())
+		}
+		identity = s.Lineage().Identity
+		check(s.Close())
+	}
+}
+
+func TestOnlyRegularFilesAreImages(t *testing.T) {
+	path := imagePath(t)
+	_, err := OpenImage(configFor(path, 0))
+	wantError(t, err, "no such file")
+	check(unix.Mkfifo(path, 0o600))
+	config := configFor(path, testSize)
+	config.ReadOnly = true
+	_, err = OpenImage(config)
+	wantError(t, err, "not a regular file")
+}
+
+func TestReadOnlyImagesShareAndWriteNothing(t *testing.T) {
+	path := imagePath(t)
+	check(os.WriteFile(path, []byte("golden"), 0o400))
+	config := configFor(path, 0)
+	config.ReadOnly = true
+	first, second := must(OpenImage(config)), must(OpenImage(config))
+	check(os.Chmod(path, 0o600))
+	_, err := OpenImage(configFor(path, 0))
+	wantError(t, err, "has it open")
+	check(errors.Join(first.Sync(), first.Close(), second.Close()))
+	if first.Lineage() != second.Lineage() || len(must(os.ReadDir(config.Dir))) != 1 {
+		t.Fatalf("lineages %+v and %+v, files %v", first.Lineage(), second.Lineage(), must(os.ReadDir(config.Dir)))
+	}
+}
+
+func TestFailedSyncIsNeverForgotten(t *testing.T) {
+	path := imagePath(t)
+	s := openAt(path).(*image)
+	// A descriptor that can be examined but not synced stands in for a failing disk.
+	good, broken := must(unix.Dup(s.fd())), must(unix.Open(path, unix.O_PATH, 0))
+	check(unix.Dup3(broken, s.fd(), 0))
+	wantError(t, s.Sync(), "a sync of the image failed")
+	check(errors.Join(unix.Dup3(good, s.fd(), 0), unix.Close(good), unix.Close(broken)))
+	wantError(t, s.Sync(), "a sync of the image failed")
+	kill(s)
+
+	next := openAt(path)
+	defer next.Close()
+	if next.Lineage().Identity == s.Lineage().Identity || next.Sync() != nil {
+		t.Fatal("the next server must start afresh, under a new identity")
+	}
+}
+
+func TestImageThatWasCutStaysLostWhenItGrowsAgain(t *testing.T) {
+	path := imagePath(t)
+	s := openAt(path)
+	check(os.Truncate(path, pageSize+1))
+	wantError(t, s.Sync(), "cut to")
+	check(os.Truncate(path, testSize))
+	wantError(t, s.Zero(pageSize, 1), "cut to")
+	var sink [1]byte
+	if faults(func() { copy(sink[:], s.Bytes()[pageSize-1:]) }) || !faults(func() { copy(sink[:], s.Bytes()[pageSize+1:]) }) {
+		t.Fatal("exactly the pages from the cut on must fault")
+	}
+	wantError(t, s.Close(), "cut to")
+}
+
+func TestDeletedImageCannotBeSynced(t *testing.T) {
+	path := imagePath(t)
+	s := openAt(path)
+	check(os.Remove(path))
+	wantError(t, s.Close(), "deleted")
+}

@@ -1,0 +1,180 @@
+package server
+
+import (
+	"math"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/rocedisk/rocedisk/rdma"
+	"github.com/rocedisk/rocedisk/server/api"
+)
+
+func TestTrimAndZeroWithRaggedEdges(t *testing.T) {
+	image, _ := imageConfig(t)
+	for _, config := range []Config{{}, image} {
+		simulate(t, config, func(t *testing.T, r *rig) {
+			l := r.attach().connect(0)
+			for _, op := range []api.CommandOp{api.CommandTrim, api.CommandZero} {
+				want(t, "write", l.write(0, filled(7, 20000)), rdma.Success)
+				want(t, "reply", l.command(op, 100, 13000), api.Reply{})
+				want(t, "an empty command", l.command(op, testSize, 0), api.Reply{})
+				l.wantData(0, slices.Concat(filled(7, 100), filled(0, 13000), filled(7, 6900)))
+			}
+			want(t, "flush", l.command(api.CommandFlush, 0, 0), api.Reply{})
+		})
+	}
+}
+
+func TestBadCommandsChangeNothing(t *testing.T) {
+	simulate(t, Config{}, func(t *testing.T, r *rig) {
+		l := r.attach().connect(0)
+		want(t, "write", l.write(0, []byte("kept")), rdma.Success)
+		want(t, "past the end", l.command(api.CommandTrim, 1, testSize).Status, api.ReplyInvalid)
+		want(t, "a range that wraps", l.command(api.CommandZero, 2, math.MaxUint64).Status, api.ReplyInvalid)
+		want(t, "an unknown command", l.command(9, 0, 4).Status, api.ReplyInvalid)
+		for _, size := range []int{0, api.CommandSize - 1, api.CommandSize + 1} {
+			want(t, "a malformed command", l.exchange(filled(2, size))[0].Status, api.ReplyInvalid)
+		}
+		reader := must(r.tryAttach(api.AttachRequest{ReadOnly: true})).connect(0)
+		want(t, "a reader's trim", reader.command(api.CommandTrim, 0, 4), api.Reply{Status: api.ReplyRefused, Cause: causeReadOnly})
+		want(t, "a reader's probe", reader.transfer(rdma.OpWrite, reader.ProbeKey, 0, filled(1, api.ProbeSize)), rdma.Success)
+		want(t, "a reader's write", reader.write(0, []byte("lost")), rdma.RemoteAccessError)
+		l.wantData(0, []byte("kept"))
+		want(t, "failed commands", r.region().CommandFailures, 7)
+	})
+}
+
+func TestCommandsKeepTheirOrderAndNeverMeetRNR(t *testing.T) {
+	simulate(t, Config{}, func(t *testing.T, r *rig) {
+		l := r.attach().connect(0)
+		for range 3 * maxReplies / api.MaxCommands {
+			var batch [][]byte
+			for id := range uint64(api.MaxCommands) {
+				batch = append(batch, api.Command{Op: api.CommandZero, ID: id, Length: 10}.Append(nil))
+			}
+			replies := l.exchange(batch...)
+			want(t, "replies", len(replies), api.MaxCommands)
+			for id, reply := range replies {
+				want(t, "reply", reply, api.Reply{ID: uint64(id)})
+			}
+		}
+		want(t, "RNR NAKs", r.counters().Get("send_rnr_err"), 0)
+	})
+}
+
+func TestKeysOpenOnlyTheirOwnQueuePair(t *testing.T) {
+	simulate(t, Config{}, func(t *testing.T, r *rig) {
+		p := r.attach()
+		writer := p.connect(0)
+		reader := must(r.tryAttach(api.AttachRequest{ReadOnly: true})).connect(0)
+		want(t, "a write with another's key", reader.transfer(rdma.OpWrite, writer.RKey, 0, []byte("x")), rdma.RemoteAccessError)
+		want(t, "a write with an old key", p.connect(0).transfer(rdma.OpWrite, writer.RKey, 0, []byte("x")), rdma.RemoteAccessError)
+		p.connect(0).wantData(0, []byte{0})
+	})
+}
+
+func TestFailureIsReportedOnceEverywhere(t *testing.T) {
+	simulate(t, Config{}, func(t *testing.T, r *rig) {
+		p := r.attach()
+		l := p.connect(3)
+		want(t, "write", l.write(0, filled(1, 3000)), rdma.Success)
+		psn := uint32(l.qp.Query().NextPSN)
+		want(t, "a write past the end", l.write(testSize-1, []byte("ab")), rdma.RemoteAccessError)
+
+		cause := rdma.CauseOutOfRange.String()
+		report := api.QPFailure{Lane: 3, PeerQPN: l.PeerQPN, Kind: api.FailureRefused, Cause: cause, Syndrome: 0x62, PSN: psn, Untouched: true}
+		heard := p.heard()
+		want(t, "messages", len(heard), 1)
+		want(t, "the report", *heard[0].QPFailure, report)
+		want(t, "the lane", r.region().Attachments[0].Lanes[0],
+			api.Lane{Lane: 3, QPN: l.QPN, PeerQPN: l.PeerQPN, State: "ERR", MTU: 1024, Window: l.Window, Cause: cause})
+		want(t, "replaced", *p.connect(3).Replaced, report)
+		want(t, "replaced, of a sound lane", p.connect(3).Replaced, nil)
+
+		events := r.eventsOf(api.EventQPAccessError)
+		want(t, "events", len(events), 1)
+		got := events[0]
+		want(t, "the event", got, api.Event{
+			Seq: got.Seq, Time: got.Time, Type: got.Type, Region: "disk", Client: r.region().Attachments[0].Client,
+			QPN: l.QPN, Cause: cause, Opcode: "Write Only", PSN: psn, RKey: l.RKey, Offset: testSize - 1, Length: 2,
+		})
+		want(t, "failures", r.region().QPFailures, 1)
+		want(t, "bytes written by queue pairs that are gone", r.region().BytesWritten, 3000)
+	})
+}
+
+func TestUnansweredReplyIsAnOutage(t *testing.T) {
+	simulate(t, Config{}, func(t *testing.T, r *rig) {
+		p := r.attach()
+		l := p.connect(0)
+		must(l.qp.PostSend(rdma.SendWR{Op: rdma.OpSend, SGL: []rdma.SGE{{Buf: api.Command{Op: api.CommandFlush}.Append(nil)}}}))
+		check(l.qp.Close())
+		r.settle()
+		want(t, "kind", p.heard()[0].QPFailure.Kind, api.FailureOutage)
+	})
+}
+
+func TestTruncatedImageGivesErrors(t *testing.T) {
+	config, path := imageConfig(t)
+	simulate(t, config, func(t *testing.T, r *rig) {
+		p := r.attach()
+		check(os.Truncate(path, testSize/2))
+		want(t, "read", p.connect(0).read(testSize-10, make([]byte, 10)), rdma.RemoteAccessError)
+		if p.connect(0).write(testSize-10, filled(1, 10)) == rdma.Success {
+			t.Fatal("a write past the file's end succeeded")
+		}
+		l := p.connect(0)
+		for _, op := range []api.CommandOp{api.CommandZero, api.CommandTrim, api.CommandFlush} {
+			if reply := l.command(op, testSize-10, 10); reply.Status != api.ReplyFailed || !strings.Contains(reply.Cause, "cut to") {
+				t.Fatalf("command %d got %+v", op, reply)
+			}
+		}
+		want(t, "a write to what is left", l.write(0, []byte("x")), rdma.Success)
+		want(t, "status shows it", r.region().SyncError != "", true)
+		want(t, "closing reports it", r.Close() != nil, true)
+		r.start(r.config)
+		wantRefusal(t, failure(r.tryAttach(p.resume(1))), api.CodeContentsLost, "damaged")
+	})
+}
+
+func TestWritersShareTheWindowOfTheirSocket(t *testing.T) {
+	simulate(t, Config{Sockets: 2}, func(t *testing.T, r *rig) {
+		must(r.AddRegion(api.RegionSpec{Name: "other", Size: 1}))
+		p := r.attach()
+		whole := p.connect(0).Window
+		if capacity := r.sockets[0].device.Capacity(1024); whole >= capacity || whole < capacity/2 {
+			t.Fatalf("the window is %d of %d packets", whole, capacity)
+		}
+		want(t, "the window on the second socket", p.connect(1).Window, whole)
+		must(r.tryAttach(api.AttachRequest{ReadOnly: true})).connect(0)
+		p.connect(0)
+		want(t, "messages after a reader and a reconnect", len(p.heard()), 0)
+
+		other := must(r.tryAttach(api.AttachRequest{Region: "other"}))
+		want(t, "the shared window", other.connect(0).Window, whole/2)
+		want(t, "the pushed window", *p.heard()[0].Window, api.Window{Lane: 1, Packets: whole / 2})
+		check(other.control.Close())
+		want(t, "the restored window", *p.heard()[0].Window, api.Window{Lane: 1, Packets: whole})
+	})
+	simulate(t, Config{Device: rdma.Config{SocketBuffer: 4096}}, func(t *testing.T, r *rig) {
+		want(t, "the window of a tiny buffer", r.attach().connect(0).Window, minWindow)
+	})
+}
+
+func TestBadConnectEndsTheAttachment(t *testing.T) {
+	simulate(t, Config{}, func(t *testing.T, r *rig) {
+		for field, connect := range map[string]api.Connect{
+			"lane": {Lane: api.MaxLanes, QPN: 17, Port: 9, MTU: 256},
+			"qpn":  {QPN: 1, Port: 9, MTU: 256},
+			"psn":  {QPN: 17, PSN: 1 << 24, Port: 9, MTU: 256},
+			"port": {QPN: 17, MTU: 256},
+			"mtu":  {QPN: 17, Port: 9, MTU: 1500},
+		} {
+			p := r.attach()
+			check(p.control.Send(api.Message{Connect: &connect}))
+			p.wantEnd(api.CodeBadRequest, field)
+		}
+	})
+}
