@@ -183,7 +183,7 @@ func TestStuckClientsStallNobodyElse(t *testing.T) {
 	// An attachment does the same with RDMA Reads, and another is frozen.
 	peer := r.handPeer(api.AttachRequest{ReadOnly: true})
 	for i := range uint32(16) {
-		peer.send(peer.seal(appendRETH(appendBTH(nil, opReadRequest, peer.QPN, peer.nextPSN+i*regionSize/1024), 0, peer.RKey, regionSize)))
+		peer.send(peer.seal(appendRETH(bth(opReadRequest, peer.QPN, peer.nextPSN+i*regionSize/1024), 0, peer.RKey, regionSize)))
 	}
 	r.attach("--read-only").Freeze()
 

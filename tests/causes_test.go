@@ -156,9 +156,9 @@ func TestMetricsCountWhatHappened(t *testing.T) {
 		{client, `rocedisk_client_bytes_total{op="read"}`, mib, mib},
 		{client, `rocedisk_client_bytes_total{op="write"}`, 2 * mib, 2 * mib},
 		{client, `rocedisk_client_request_duration_seconds_count{op="read"}`, 1, 1},
-		{client, `rocedisk_client_errors_total{status="REM_ACCESS_ERR"}`, 1, 1},
-		{client, `rocedisk_client_errors_total{status="WR_FLUSH_ERR"}`, writesBehind, writesBehind},
-		{client, `rocedisk_client_resends_total`, 1, many},
+		{client, `rocedisk_client_errors_total{op="write",status="REM_ACCESS_ERR"}`, 1, 1},
+		{client, `rocedisk_client_errors_total{op="write",status="WR_FLUSH_ERR"}`, writesBehind, writesBehind},
+		{client, `rocedisk_client_rdma_resent_pkts_total`, 1, many},
 		{client, `rocedisk_client_reconnects_total`, 1, many},
 		{server, `rocedisk_rdma_out_of_seq_request_total`, 1, many},
 	} {

@@ -29,14 +29,14 @@ func (l *litterer) bytes(length int) []byte {
 func (l *litterer) datagram() []byte {
 	random, busy := l.random, l.busy[l.random.IntN(len(l.busy))].QPN
 	write := func(qpn uint32) []byte {
-		header := appendRETH(appendBTH(nil, opWriteOnly, qpn, random.Uint32()), 40*mib, l.own.RKey, 64)
+		header := appendRETH(bth(opWriteOnly, qpn, random.Uint32()), 40*mib, l.own.RKey, 64)
 		return l.own.seal(append(header, l.bytes(64)...))
 	}
 	switch random.IntN(8) {
 	case 0:
 		return l.bytes(random.IntN(1 << random.IntN(14)))
 	case 1:
-		return append(appendBTH(nil, byte(random.IntN(32)), busy, random.Uint32()), l.bytes(random.IntN(80))...)
+		return append(bth(byte(random.IntN(32)), busy, random.Uint32()), l.bytes(random.IntN(80))...)
 	case 2:
 		packet := write(busy)
 		packet[bthSize+random.IntN(len(packet)-bthSize)] ^= 1 << random.IntN(8)
@@ -47,7 +47,7 @@ func (l *litterer) datagram() []byte {
 	case 4:
 		return write(busy ^ 1<<random.IntN(24))
 	case 5: // an answer to nothing
-		return l.own.seal(append(appendBTH(nil, byte(opReadFirst+random.IntN(6)), busy, random.Uint32()), l.bytes(4*random.IntN(8))...))
+		return l.own.seal(append(bth(byte(opReadFirst+random.IntN(6)), busy, random.Uint32()), l.bytes(4*random.IntN(8))...))
 	default:
 		packet := l.own.request([]byte{opReadRequest, opWriteOnly}[random.IntN(2)], l.own.RKey, l.bytes(64))
 		for range 1 + random.IntN(3) {

@@ -5,8 +5,11 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/rocedisk/rocedisk/tests/internal/harness"
 )
@@ -74,29 +77,46 @@ func TestSameCommandWorksAfterKill9(t *testing.T) {
 
 func TestSIGTERMWithOpenFilesLeavesNothingBehind(t *testing.T) {
 	eachFront(t, func(t *testing.T, attach front) {
-		r := newRig(t)
-		scratch := t.TempDir()
-		r.Host = r.With("TMPDIR=" + scratch)
-		d := r.attachOn(attach, "--io-timeout", "1m")
-		remains := watchRemains(t, d.Where)
-		d.write(0, noise(1, mib))
-		// Not even a request that cannot finish may hold the client up.
-		r.fault("link", "--drop", "100%")
-		stuck := make(chan error)
-		go func() { stuck <- d.tryRead(0, 4*kib) }()
-		harness.Eventually(t, "the read to be sent", func() bool { return r.faults()[0].Hits > 0 })
-
-		started := time.Now()
-		d.Stop()
-		if err := <-stuck; err == nil || time.Since(started) > 15*time.Second {
-			t.Errorf("after %v the open read gave %v", time.Since(started), err)
+		if result := terminateWhileReading(t, attach, "1m", "--delay", "1ms"); result.Status != 0 {
+			t.Errorf("got %s", result)
 		}
-		d.Close()
-		harness.Eventually(t, "the front end to go", func() bool { return !remains() })
-		wantEmpty(t, scratch)
-		r.fault("clear")
-		r.attach().holds(0, noise(1, mib))
 	})
+}
+
+// A block device waits up to --io-timeout to save what the kernel has cached.
+func TestSIGTERMInAnOutageLeavesNothingBehind(t *testing.T) {
+	eachFront(t, func(t *testing.T, attach front) { terminateWhileReading(t, attach, "3s", "--drop", "100%") })
+}
+
+func terminateWhileReading(t *testing.T, attach front, ioTimeout string, linkFault ...string) harness.Result {
+	r := newRig(t)
+	scratch := t.TempDir()
+	r.Host = r.With("TMPDIR=" + scratch)
+	d := r.attachOn(attach, "--io-timeout", ioTimeout)
+	remains := watchRemains(t, d.Where)
+	d.write(0, noise(1, mib))
+	r.fault("link", linkFault...)
+	var reader sync.WaitGroup
+	reader.Go(func() {
+		for err := error(nil); err == nil; {
+			err = d.tryRead(0, 4*kib)
+		}
+	})
+	harness.Eventually(t, "a read to be sent", func() bool { return r.faults()[0].Hits > 0 })
+
+	started := time.Now()
+	d.Signal(unix.SIGTERM)
+	result := d.Wait()
+	reader.Wait()
+	if took := time.Since(started); took > 15*time.Second {
+		t.Errorf("the client and its reader took %v to end", took)
+	}
+	d.Close()
+	harness.Eventually(t, "the front end to go", func() bool { return !remains() })
+	wantEmpty(t, scratch)
+	r.fault("clear")
+	r.attach().holds(0, noise(1, mib))
+	return result
 }
 
 func TestLiveFrontEndIsNotTakenOver(t *testing.T) {

@@ -53,9 +53,9 @@ func icrc(datagram []byte) uint32 {
 	return crc32.ChecksumIEEE(masked)
 }
 
-func appendBTH(b []byte, opcode byte, qpn, psn uint32) []byte {
+func bth(opcode byte, qpn, psn uint32) []byte {
 	const ackRequest = 1 << 31
-	b = append(b, opcode, 0, 0xff, 0xff)
+	b := []byte{opcode, 0, 0xff, 0xff}
 	return network.AppendUint32(network.AppendUint32(b, qpn&0xffffff), ackRequest|psn&0xffffff)
 }
 
@@ -158,7 +158,7 @@ func (p *handPeer) connect() {
 
 // request makes the next Read or Write of one packet, without its ICRC.
 func (p *handPeer) request(opcode byte, key uint32, data []byte) []byte {
-	packet := appendRETH(appendBTH(nil, opcode, p.QPN, p.nextPSN), 0, key, len(data))
+	packet := appendRETH(bth(opcode, p.QPN, p.nextPSN), 0, key, len(data))
 	if opcode == opWriteOnly {
 		packet = append(packet, data...)
 	}

@@ -76,15 +76,15 @@ func (c *capture) add(t *testing.T, ip []byte) {
 	if got, want := binary.LittleEndian.Uint32(ip[len(covered):]), icrc(covered); got != want {
 		t.Fatalf("packet %d has ICRC %#x, want %#x: %x", len(c.packets), got, want, ip[:min(len(ip), 80)])
 	}
-	bth := covered[ipHeaderSize(ip)+udpSize:]
-	packet := rocePacket{opcode: bth[0], qpn: network.Uint32(bth[4:]) & 0xffffff, psn: network.Uint32(bth[8:]) & 0xffffff, ipID: id}
-	packet.payload = len(bth) - bthSize - int(bth[1]>>4&3)
+	header := covered[ipHeaderSize(ip)+udpSize:]
+	packet := rocePacket{opcode: header[0], qpn: network.Uint32(header[4:]) & 0xffffff, psn: network.Uint32(header[8:]) & 0xffffff, ipID: id}
+	packet.payload = len(header) - bthSize - int(header[1]>>4&3)
 	switch packet.opcode {
 	case opWriteFirst, opWriteOnly, opReadRequest:
 		packet.payload -= rethSize
 	case opReadFirst, opReadLast, opReadOnly, opAcknowledge:
 		packet.payload -= aethSize
-		packet.syndrome = bth[bthSize]
+		packet.syndrome = header[bthSize]
 	}
 	c.packets = append(c.packets, packet)
 }
