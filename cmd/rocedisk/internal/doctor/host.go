@@ -97,7 +97,8 @@ func (h host) nbd() finding {
 	const c = check("NBD")
 	switch {
 	case !h.hasNBD():
-		return c.found(levelNote, "sudo modprobe nbd", "no nbd driver is installed for Linux %s, so --device falls back to a loop device; --nbd needs none", h.release)
+		return c.found(levelNote, "sudo apt install "+quote("linux-modules-extra-"+h.release),
+			"this kernel has no nbd driver, so --device falls back to a loop device; --nbd needs none")
 	case !h.can(unix.CAP_SYS_ADMIN):
 		return c.found(levelNote, asRoot, "the kernel has the driver, but --device and --mount need root; --nbd does not")
 	}
@@ -131,8 +132,10 @@ func (h host) lockedMemory() finding {
 	switch {
 	case !h.can(unix.CAP_IPC_LOCK) && h.lockLimit != unix.RLIM_INFINITY:
 		return c.found(levelNote, fix, "limited to %v, too little for --swap; nothing else locks memory", cmdkit.Size(h.lockLimit))
+	case !h.can(unix.CAP_SYS_RESOURCE) && h.can(unix.CAP_IPC_LOCK):
+		return c.found(levelNote, "docker run --cap-add SYS_RESOURCE IMAGE", "unlimited, but --swap also needs CAP_SYS_RESOURCE, which this container or service withholds")
 	case !h.can(unix.CAP_SYS_RESOURCE):
-		return c.found(levelNote, fix, "unlimited, but --swap also needs CAP_SYS_RESOURCE")
+		return c.found(levelNote, fix, "unlimited, but --swap also needs root")
 	}
 	return c.ok("--swap can lock its memory")
 }

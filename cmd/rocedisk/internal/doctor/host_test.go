@@ -31,7 +31,7 @@ func TestHostFindings(t *testing.T) {
 		"no fusermount":   {host{}, files{"dev/fuse": ""}, host.fuse, levelWarn, "install fuse3"},
 		"no allow_other":  {host{fusermount: true}, files{"dev/fuse": "", "etc/fuse.conf": "#user_allow_other\n"}, host.fuse, levelNote, "/etc/fuse.conf"},
 		"FUSE as a user":  {host{fusermount: true}, files{"dev/fuse": "", "etc/fuse.conf": "#\nuser_allow_other\n"}, host.fuse, levelOK, ""},
-		"no NBD":          {host{capabilities: root}, nil, host.nbd, levelNote, "modprobe nbd"},
+		"no NBD":          {host{capabilities: root}, nil, host.nbd, levelNote, "linux-modules-extra"},
 		"NBD to load":     {host{capabilities: root, release: "6.1"}, files{"lib/modules/6.1/modules.dep": "block/nbd.ko.xz:\n"}, host.nbd, levelOK, ""},
 		"NBD as a user":   {host{}, files{"sys/module/nbd/refcnt": ""}, host.nbd, levelNote, "sudo rocedisk"},
 		"old kernel":      {host{capabilities: root, release: "5.4.0-1"}, files{"dev/loop-control": ""}, host.loop, levelWarn, "modprobe nbd"},
