@@ -10,6 +10,8 @@ import (
 	"github.com/rocedisk/rocedisk/cmd/rocedisk/internal/bench"
 	"github.com/rocedisk/rocedisk/cmd/rocedisk/internal/cmdkit"
 	"github.com/rocedisk/rocedisk/cmd/rocedisk/internal/doctor"
+	"github.com/rocedisk/rocedisk/cmd/rocedisk/internal/lab"
+	"github.com/rocedisk/rocedisk/cmd/rocedisk/internal/ping"
 )
 
 func init() {
@@ -54,6 +56,8 @@ The exit status is 0, 1 for a failure, or 2 for a wrong call.`,
 		regionCommand(),
 	)
 	addGroup(root, "Learn, measure and diagnose:",
+		lab.Command(),
+		ping.Command(),
 		bench.Command(),
 		doctor.Command(),
 		versionCommand(),
