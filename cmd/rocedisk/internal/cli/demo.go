@@ -86,13 +86,15 @@ func (o *demoOptions) demonstrate(a *attachment) error {
 	if err := a.connect(target); err != nil {
 		return err
 	}
+	stage := tour.Stage{Disk: a.disk, Server: api.NewClient(target, api.ClientOptions{Token: a.token}), Program: programName()}
 	if o.front.chosen() > 0 {
 		if err := a.present(); err != nil {
 			return err
 		}
+		stage.Front = a.where()
 	}
 	if o.tours() {
-		return tour.Run(a.cmd.Context(), a.cmd.OutOrStdout(), a.disk, api.NewClient(target, api.ClientOptions{Token: a.token}), programName())
+		return tour.Run(a.cmd.Context(), a.cmd.OutOrStdout(), stage)
 	}
 	if o.run == "" {
 		a.suggest()

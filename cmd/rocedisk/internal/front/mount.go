@@ -114,7 +114,7 @@ func (m *mount) Release() error {
 
 func (m *mount) Close() (err error) {
 	if m.mounted() && m.unmount() != nil {
-		err = runTool("umount", "--lazy", m.dir)
+		err = runTool("umount", "-l", m.dir)
 	}
 	m.made.remove()
 	return errors.Join(m.lost, err, m.device.Close())

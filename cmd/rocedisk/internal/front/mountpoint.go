@@ -30,7 +30,7 @@ func clearDeadMount(dir string) error {
 	case !mounted:
 		return nil
 	case source != "" && device.Abandoned(source):
-		return runTool("umount", "--lazy", dir)
+		return runTool("umount", "-l", dir)
 	default:
 		return fmt.Errorf("something is already mounted on %s; detach or unmount it, or give --mount another directory", dir)
 	}

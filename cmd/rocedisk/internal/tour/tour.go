@@ -4,6 +4,7 @@ package tour
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -28,32 +29,39 @@ const (
 	revokedLength = 64 << 10
 )
 
-type tour struct {
-	ctx    context.Context
-	out    *narrator
-	disk   *client.Disk
-	server *api.Client
-	data   []byte // what the start of the disk should hold
+// A Stage is what the tour runs on.
+type Stage struct {
+	Disk    *client.Disk
+	Server  *api.Client
+	Front   string // where the disk is presented meanwhile, if anywhere
+	Program string // how the user starts rocedisk
 }
 
-// Run overwrites the start of disk. It fails if anything goes otherwise than
-// it says. program is how the user starts rocedisk.
-func Run(ctx context.Context, out io.Writer, disk *client.Disk, server *api.Client, program string) error {
-	t := &tour{ctx: ctx, out: newNarrator(out), disk: disk, server: server}
+type tour struct {
+	Stage
+	ctx  context.Context
+	out  *narrator
+	data []byte // what the start of the disk should hold
+}
+
+// Run overwrites the start of the disk. It fails if anything goes otherwise
+// than it says.
+func Run(ctx context.Context, out io.Writer, stage Stage) error {
+	t := &tour{Stage: stage, ctx: ctx, out: newNarrator(out)}
 	for _, step := range []func() error{t.introduce, t.writeAndVerify, t.revoke, t.askWhy, t.recover} {
-		if err := errors.Join(ctx.Err(), step()); err != nil {
+		if err := cmp.Or(step(), ctx.Err()); err != nil {
 			return err
 		}
 	}
 	t.out.heading("Your turn")
-	t.out.suggest(program, "demo --stay", "keep a disk up, and get commands to try on it")
-	t.out.suggest(program, "lab", "watch RDMA happen, packet by packet")
-	t.out.suggest(program, "--help", "serve, attach and mount across two machines")
+	t.out.suggest(t.Program, "demo --stay", "keep a disk up, and get commands to try on it")
+	t.out.suggest(t.Program, "lab", "watch RDMA happen, packet by packet")
+	t.out.suggest(t.Program, "--help", "serve, attach and mount across two machines")
 	return nil
 }
 
 func (t *tour) introduce() error {
-	status, err := t.server.Status(t.ctx)
+	status, err := t.Server.Status(t.ctx)
 	if err != nil {
 		return err
 	}
@@ -61,7 +69,10 @@ func (t *tour) introduce() error {
 	t.data = make([]byte, min(size, mostData))
 	t.out.step("Attach remote memory as a disk")
 	t.out.note("server", "%v of memory at %s", cmdkit.Size(size), status.Address)
-	t.out.note("client", "RoCEv2 over UDP, path MTU %d, with no RDMA card", t.disk.MTU())
+	t.out.note("client", "RoCEv2 over UDP, path MTU %d, with no RDMA card", t.Disk.MTU())
+	if t.Front != "" {
+		t.out.note("front", "%s, until the demo ends", t.Front)
+	}
 	return nil
 }
 
@@ -69,7 +80,7 @@ func (t *tour) writeAndVerify() error {
 	t.out.step("Write it, and read it back")
 	_, _ = rand.Read(t.data) // never fails
 	began := time.Now()
-	if _, err := t.disk.WriteAt(t.data, 0); err != nil {
+	if _, err := t.Disk.WriteAt(t.data, 0); err != nil {
 		return err
 	}
 	t.out.ok("wrote %v of random data by RDMA Write in %v", cmdkit.Size(len(t.data)), time.Since(began).Round(100*time.Microsecond))
@@ -82,10 +93,10 @@ func (t *tour) writeAndVerify() error {
 
 func (t *tour) revoke() error {
 	t.out.step(fmt.Sprintf("Revoke %v at offset %v on the server", cmdkit.Size(revokedLength), cmdkit.Size(revokedOffset)))
-	if _, err := t.server.AddFault(t.ctx, api.FaultSpec{Kind: api.FaultRevoke, Offset: revokedOffset, Length: revokedLength}); err != nil {
+	if _, err := t.Server.AddFault(t.ctx, api.FaultSpec{Kind: api.FaultRevoke, Offset: revokedOffset, Length: revokedLength}); err != nil {
 		return err
 	}
-	_, err := t.disk.ReadAt(make([]byte, blockSize), revokedOffset)
+	_, err := t.Disk.ReadAt(make([]byte, blockSize), revokedOffset)
 	failure, typed := errors.AsType[*client.Error](err)
 	if !typed || !errors.Is(err, syscall.EIO) {
 		return errors.Join(errors.New("a read of the revoked range did not give EIO"), err)
@@ -105,7 +116,7 @@ func (t *tour) askWhy() error {
 	ctx, cancel := context.WithTimeout(t.ctx, 10*time.Second)
 	defer cancel()
 	found := errors.New("found")
-	err := t.server.FollowEvents(ctx, api.EventFilter{}, func(event api.Event) error {
+	err := t.Server.FollowEvents(ctx, api.EventFilter{}, func(event api.Event) error {
 		if event.Type != api.EventQPAccessError {
 			return nil
 		}
@@ -121,7 +132,7 @@ func (t *tour) askWhy() error {
 
 func (t *tour) recover() error {
 	t.out.step("Clear the fault")
-	if _, err := t.server.ClearFaults(t.ctx); err != nil {
+	if _, err := t.Server.ClearFaults(t.ctx); err != nil {
 		return err
 	}
 	if err := t.verify(0, len(t.data)); err != nil {
@@ -133,7 +144,7 @@ func (t *tour) recover() error {
 
 func (t *tour) verify(offset, length int) error {
 	got := make([]byte, length)
-	if _, err := t.disk.ReadAt(got, int64(offset)); err != nil {
+	if _, err := t.Disk.ReadAt(got, int64(offset)); err != nil {
 		return err
 	}
 	if !bytes.Equal(got, t.data[offset:offset+length]) {
