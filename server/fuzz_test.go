@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/rocedisk/rocedisk/rdma"
@@ -26,6 +27,7 @@ func survive(t *testing.T, dial func(*rig) net.Conn, input []byte) {
 		time.Sleep(time.Second)
 		check(conn.Close())
 		time.Sleep(time.Second)
+		synctest.Wait()
 		want(t, "attachments", r.attachments, 0)
 		want(t, "lanes", r.sockets[0].lanes, 0)
 
