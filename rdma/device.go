@@ -105,7 +105,8 @@ func Open(config Config) (*Device, error) {
 
 // OpenGroup opens n devices on one address. They share no socket, lock or
 // goroutine, so they can use n cores; the kernel steers each packet to the
-// device that owns its queue pair.
+// device that owns its queue pair. It steers a received train as a whole, so a
+// peer must not reach two of them from one UDP port.
 func OpenGroup(config Config, n int) ([]*Device, error) {
 	switch {
 	case !config.Addr.IsValid():

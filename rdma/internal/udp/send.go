@@ -135,8 +135,8 @@ func (s *Socket) Flush() {
 			Poll([]unix.PollFd{{Fd: int32(s.fd), Events: unix.POLLOUT}}, sendPatience)
 		default:
 			t := &s.trains[sent]
-			if t.segments > 1 && (errno == unix.EIO || errno == unix.EINVAL) {
-				s.gso = false // the route's device refuses GSO; resends go singly
+			if t.refusedGSO(errno) {
+				s.gso = false // the resends go singly
 			}
 			s.failures += uint64(t.segments)
 			sent++
@@ -144,6 +144,17 @@ func (s *Socket) Flush() {
 	}
 	clear(s.vectors[:s.vectorCount]) // let go of the callers' memory
 	s.trainCount, s.vectorCount, s.queuedBytes, s.copiedBytes = 0, 0, 0, 0
+}
+
+// refusedGSO reports whether a train failed for being one. Older kernels also
+// give EINVAL for segments that are too large for the route.
+func (t *train) refusedGSO(errno unix.Errno) bool {
+	if t.segments == 1 || errno != unix.EINVAL {
+		return t.segments > 1 && errno == unix.EIO
+	}
+	peer := t.flow.Dst.Addr()
+	_, mtu, err := Route(peer)
+	return err == nil && t.segmentSize+wire.Overhead(peer) <= mtu
 }
 
 // SendFailures returns how many packets the kernel has refused.

@@ -36,27 +36,30 @@ type Socket struct {
 // is its destination QPN modulo n.
 func Open(opts Options, n int) ([]*Socket, error) {
 	sockets := make([]*Socket, 0, n)
-	for range n {
-		s, err := open(opts, n)
+	for i := range n {
+		s, err := open(opts, i > 0)
+		if err == nil {
+			sockets = append(sockets, s)
+			err = os.NewSyscallError("setsockopt", s.share(i, n))
+		}
 		if err != nil {
 			for _, s := range sockets {
 				s.Close()
 			}
 			return nil, fmt.Errorf("listen on UDP %v: %w", opts.Addr, err)
 		}
-		sockets = append(sockets, s)
 		opts.Addr = netip.AddrPortFrom(opts.Addr.Addr(), s.addr.Port())
 	}
 	return sockets, nil
 }
 
-func open(opts Options, groupSize int) (*Socket, error) {
+func open(opts Options, joining bool) (*Socket, error) {
 	fd, sockaddr, err := newSocket(opts.Addr)
 	if err != nil {
 		return nil, err
 	}
 	s := &Socket{fd: fd, addr: opts.Addr, wildcard: opts.Addr.Addr().IsUnspecified()}
-	if err := s.bind(sockaddr, opts, groupSize); err != nil {
+	if err := s.bind(sockaddr, opts, joining); err != nil {
 		s.Close()
 		return nil, err
 	}
@@ -79,17 +82,12 @@ func newSocket(addr netip.AddrPort) (int, unix.Sockaddr, error) {
 	return fd, sockaddr, os.NewSyscallError("socket", err)
 }
 
-func (s *Socket) bind(sockaddr unix.Sockaddr, opts Options, groupSize int) error {
-	if err := s.setOptions(opts, groupSize > 1); err != nil {
+func (s *Socket) bind(sockaddr unix.Sockaddr, opts Options, joining bool) error {
+	if err := s.setOptions(opts, joining); err != nil {
 		return os.NewSyscallError("setsockopt", err)
 	}
 	if err := unix.Bind(s.fd, sockaddr); err != nil {
 		return os.NewSyscallError("bind", err)
-	}
-	if groupSize > 1 {
-		if err := s.steerByQPN(groupSize); err != nil {
-			return os.NewSyscallError("setsockopt", err)
-		}
 	}
 	bound, err := unix.Getsockname(s.fd)
 	if err != nil {
@@ -107,7 +105,7 @@ func (s *Socket) bind(sockaddr unix.Sockaddr, opts Options, groupSize int) error
 	return os.NewSyscallError("getsockopt", err)
 }
 
-func (s *Socket) setOptions(opts Options, shared bool) error {
+func (s *Socket) setOptions(opts Options, joining bool) error {
 	ipv6 := s.addr.Addr().Is6()
 	for _, option := range []struct {
 		wanted             bool
@@ -121,7 +119,7 @@ func (s *Socket) setOptions(opts Options, shared bool) error {
 		{!ipv6 && s.wildcard, unix.IPPROTO_IP, unix.IP_PKTINFO, 1},
 		// rxe and cards send no UDP checksum.
 		{ipv6, unix.IPPROTO_UDP, unix.UDP_NO_CHECK6_RX, 1},
-		{shared, unix.SOL_SOCKET, unix.SO_REUSEPORT, 1},
+		{joining, unix.SOL_SOCKET, unix.SO_REUSEPORT, 1},
 		{true, unix.SOL_SOCKET, unix.SO_RCVBUF, opts.Buffer},
 		{true, unix.SOL_SOCKET, unix.SO_SNDBUF, opts.Buffer},
 	} {
@@ -141,6 +139,19 @@ func (s *Socket) setOptions(opts Options, shared bool) error {
 		_ = unix.SetsockoptInt(s.fd, unix.IPPROTO_UDP, unix.UDP_GRO, 1)
 	}
 	return nil
+}
+
+// share does a bound socket's part in making a group. The first opens the port
+// to the others only now, so that it could not join a stranger's group itself.
+func (s *Socket) share(index, groupSize int) error {
+	switch {
+	case groupSize == 1:
+		return nil
+	case index == 0:
+		return unix.SetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_REUSEPORT, 1)
+	default:
+		return s.steerByQPN(groupSize)
+	}
 }
 
 // steerByQPN has the kernel choose among the group's sockets by destination QPN.
