@@ -1,0 +1,76 @@
+#!/bin/bash
+# Builds a tarball and a .deb for each architecture, and their checksums.
+# Usage: [VERSION=1.2.3] [ARCHES="amd64 arm64"] packaging/dist.sh [DIRECTORY]
+set -euo pipefail
+umask 022
+
+out=$(realpath -m "${1:-$(dirname "$0")/../dist}")
+cd "$(dirname "$0")/.."
+
+for tool in go dpkg-deb; do
+	command -v $tool >/dev/null || { echo "dist: $tool is missing; install it" >&2; exit 1; }
+done
+
+# Files carry the commit's time, so that one commit always gives the same bytes.
+export SOURCE_DATE_EPOCH=${SOURCE_DATE_EPOCH:-$(git log -1 --format=%ct 2>/dev/null || date +%s)}
+export CGO_ENABLED=0
+snapshot=0.0.0+$(date -u -d "@$SOURCE_DATE_EPOCH" +%Y%m%d%H%M%S)
+version=${VERSION:-$(git describe --tags --match 'v[0-9]*' 2>/dev/null || echo "$snapshot")}
+version=${version#v}
+
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+
+# stage_shared PREFIX lays out what is the same for every architecture.
+stage_shared() {
+	go run -trimpath ./cmd/rocedisk/internal/genmanual "$1/share" "$version"
+	gzip -9n "$1"/share/man/man1/*.1
+	install -Dm644 -t "$1/lib/systemd/system" packaging/systemd/*.service
+	install -Dm644 -t "$1/share/rocedisk" packaging/systemd/*.env
+	install -Dm644 -t "$1/share/rocedisk/monitoring" packaging/monitoring/*
+	install -Dm644 -t "$1/share/doc/rocedisk" LICENSE ./*.md
+	cp -r --no-preserve=mode docs "$1/share/doc/rocedisk/"
+	stage_licences "$1/share/doc/rocedisk/licences"
+}
+
+# stage_licences DIRECTORY copies the terms of the code that is linked in.
+stage_licences() {
+	local module dir
+	go list -deps -f '{{with .Module}}{{if not .Main}}{{.Path}} {{.Dir}}{{end}}{{end}}' ./cmd/rocedisk | sort -u |
+		while read -r module dir; do
+			find "$dir" -maxdepth 1 \( -iname 'LICEN[SC]E*' -o -iname 'NOTICE*' \) -exec install -Dm644 -t "$1/$module" {} +
+		done
+}
+
+# make_deb PREFIX ARCH
+make_deb() {
+	local root=$work/deb-$2
+	mkdir -p "$root/DEBIAN"
+	cp -a "$1" "$root/usr"
+	mv "$root/usr/share/doc/rocedisk/"{LICENSE,copyright}
+	install -Dm600 -t "$root/etc/rocedisk" packaging/systemd/server.env
+	install -d "$root/etc/rocedisk/attach"
+	echo /etc/rocedisk/server.env >"$root/DEBIAN/conffiles"
+	install -m755 -t "$root/DEBIAN" packaging/debian/{postinst,prerm,postrm}
+	sed "s/@VERSION@/$version/; s/@ARCH@/$2/; s/@SIZE@/$(du -sk --apparent-size "$root/usr" | cut -f1)/" \
+		packaging/debian/control >"$root/DEBIAN/control"
+	dpkg-deb --root-owner-group -Zgzip -z6 --build "$root" "$work/out/rocedisk_${version}_$2.deb" >/dev/null
+}
+
+mkdir "$work/out"
+stage_shared "$work/shared"
+for arch in ${ARCHES:-amd64 arm64}; do
+	name=rocedisk-$version-linux-$arch
+	cp -a "$work/shared" "$work/$name"
+	GOOS=linux GOARCH=$arch go build -trimpath -o "$work/$name/bin/rocedisk" \
+		-ldflags "-s -w -X $(go list -m)/cmd/rocedisk/internal/cli.version=$version" ./cmd/rocedisk
+	tar -C "$work" --sort=name --owner=0 --group=0 --numeric-owner --mtime="@$SOURCE_DATE_EPOCH" -c "$name" |
+		gzip -n >"$work/out/$name.tar.gz"
+	make_deb "$work/$name" "$arch"
+done
+(cd "$work/out" && sha256sum -- rocedisk* >SHA256SUMS)
+
+mkdir -p "$out"
+rm -f "$out"/rocedisk-*-linux-*.tar.gz "$out"/rocedisk_*_*.deb
+mv "$work"/out/* "$out"
+ls "$out"
