@@ -104,7 +104,9 @@ func (q *queue) newJobLocked() *job {
 func (q *queue) cutLocked(j *job) {
 	d := q.disk
 	add := func(lane int, extent Extent, data []byte) {
-		q.cut[lane] = append(q.cut[lane], piece{Extent: extent, data: data, job: j, deadline: j.submitted + d.patience})
+		// A nanosecond apart, the lanes expire in a fixed order, and a simulation replays.
+		deadline := j.submitted + d.patience - time.Duration(lane)
+		q.cut[lane] = append(q.cut[lane], piece{Extent: extent, data: data, job: j, deadline: deadline})
 		q.inFlight[lane]++
 		j.pieces++
 	}
