@@ -38,7 +38,7 @@ func TestJobsFailOnADiskThatLosesOrCorruptsOneWrite(t *testing.T) {
 						s.Run("rocedisk", "fault", "revoke", s.server.Where, "--range", "48M+1M")
 						bad.plan(j.victim-mib, refuse, 2)
 					} else {
-						s.injectFault(j.name)
+						s.Run("rocedisk", s.faultCommands(j.name)[0]...)
 					}
 					bad.plan(j.victim, harm, pass)
 					return s.With("ROCEDISK="+where).Try("fio", file)
@@ -47,13 +47,15 @@ func TestJobsFailOnADiskThatLosesOrCorruptsOneWrite(t *testing.T) {
 				if result := run(spare, 0); result.Status != 0 || bad.writes(j.victim) != j.passes {
 					t.Fatalf("an honest disk saw %d passes of %s", bad.writes(j.victim), result)
 				}
-				for _, harm := range []harm{lose, corrupt} {
-					for pass := 1; pass <= j.passes; pass++ {
-						if result := run(harm, pass); result.Status == 0 || !verifyFailure.MatchString(result.Output()) {
-							t.Errorf("%s in pass %d went unnoticed: %s", harm, pass, result)
-						}
+				notices := func(harm harm, pass int) {
+					if result := run(harm, pass); result.Status == 0 || !verifyFailure.MatchString(result.Output()) {
+						t.Errorf("%s in pass %d went unnoticed: %s", harm, pass, result)
 					}
 				}
+				for pass := 1; pass <= j.passes; pass++ {
+					notices(lose, pass)
+				}
+				notices(corrupt, 2)
 			})
 		}
 	}

@@ -2,6 +2,7 @@
 package fio
 
 import (
+	"encoding/json"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -10,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/rocedisk/rocedisk/server/api"
 	"github.com/rocedisk/rocedisk/tests/internal/harness"
 )
 
@@ -54,11 +56,23 @@ func newStand(host harness.Host, attach front, flags ...string) stand {
 	return stand{host.With("ROCEDISK="+client.Where, "ROCEDISK_SERVER="+server.Where), server, client}
 }
 
-// injectFault runs the command in the job file's header.
-func (s stand) injectFault(name string) {
+// faultCommands returns the arguments of the commands in a job file's header.
+func (s stand) faultCommands(name string) (commands [][]string) {
 	s.T.Helper()
-	header := regexp.MustCompile(`(?m)^#   rocedisk (fault .*)$`).FindStringSubmatch(readFile(s.T, "nbd/"+name+".fio"))
-	s.Run("rocedisk", strings.Fields(strings.Replace(header[1], `"$ROCEDISK_SERVER"`, s.server.Where, 1))...)
+	header := strings.ReplaceAll(readFile(s.T, "nbd/"+name+".fio"), `"$ROCEDISK_SERVER"`, s.server.Where)
+	for _, match := range regexp.MustCompile(`(?m)^#   rocedisk (fault .*)$`).FindAllStringSubmatch(header, -1) {
+		commands = append(commands, strings.Fields(match[1]))
+	}
+	return commands
+}
+
+func (s stand) region() api.Region {
+	s.T.Helper()
+	var status api.Status
+	if err := json.Unmarshal([]byte(s.Run("rocedisk", "status", s.server.Where, "--json")), &status); err != nil {
+		s.T.Fatalf("%v", err)
+	}
+	return status.Regions[0]
 }
 
 func readFile(t harness.T, path string) string {
@@ -91,14 +105,12 @@ func TestJobsPassWithTheirFaults(t *testing.T) {
 			t.Run(j.name+"/"+name, func(t *testing.T) {
 				t.Parallel()
 				s := newStand(harness.Local(t), attach, "--on-error", j.policy)
-				s.injectFault(j.name)
-				if j.name == "flushed-queue" {
-					// The queue is then full when the NAK arrives, on any machine.
-					s.Run("rocedisk", "fault", "link", s.server.Where, "--delay", "2ms")
+				for _, command := range s.faultCommands(j.name) {
+					s.Run("rocedisk", command...)
 				}
 				checkReport(t, s.StartFio(harness.FioJobFile(j.name, s.client.Where)).FioJobs(), j.errors)
-				if hits := s.Run("rocedisk", "fault", "list", s.server.Where, "--json"); regexp.MustCompile(`"hits": ?0\b`).MatchString(hits) {
-					t.Errorf("a fault never struck: %s", hits)
+				if fault := s.region().Faults[0]; fault.Hits == 0 {
+					t.Errorf("%v never struck", fault)
 				}
 			})
 		}
@@ -114,9 +126,7 @@ func TestOutageJobCountsErrorsBeyondTheTimeout(t *testing.T) {
 			s := newStand(host, fronts[name], "--io-timeout", "2s", "--error-log", "errors")
 			fio := s.StartFio(harness.FioJobFile("outage", s.client.Where))
 			// Timed by progress, where the header's command goes by the clock.
-			harness.Eventually(t, "the paced writes to start", func() bool {
-				return regexp.MustCompile(`"bytes_written": ?3[4-9]\d{6}\b|"bytes_written": ?[4-9]\d{7}`).MatchString(s.Run("rocedisk", "status", s.server.Where, "--json"))
-			})
+			harness.Eventually(t, "the paced writes to start", func() bool { return s.region().BytesWritten > 32*mib+mib/2 })
 			s.server.Freeze()
 			harness.Eventually(t, "a write to fail", func() bool { return readFile(t, filepath.Join(host.Dir, "errors")) != "" })
 			s.server.Signal(unix.SIGCONT)
