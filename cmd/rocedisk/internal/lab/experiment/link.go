@@ -17,9 +17,9 @@ type link struct {
 	rules    []*rule
 	fate     rdma.Fate // of the packet that was traced last, which the Sim asks for next
 	inFlight []flight  // soonest first
-	// highest holds the furthest PSN of the requests to each queue pair, and of their responses.
-	highest map[rdma.QPN]rdma.PSN
-	current rdma.QPN
+	// highest is the furthest PSN of the requests to the queue pair target, and of their responses.
+	highest rdma.PSN
+	target  rdma.QPN
 }
 
 type rule struct {
@@ -38,22 +38,21 @@ type flight struct {
 }
 
 func newLink(seed uint64) link {
-	return link{random: rand.New(rand.NewPCG(seed, 0)), highest: map[rdma.QPN]rdma.PSN{}}
+	return link{random: rand.New(rand.NewPCG(seed, 0))}
 }
 
 // repeats reports whether a packet is a request whose PSN has been used before.
 // Responses count, because a Read that is resumed starts at the PSN of one.
 func (l *link) repeats(from scenario.Side, p *rdma.Packet) bool {
-	if from == scenario.Requester {
-		l.current = p.DestQP
-	} else if !p.Syndrome.IsACK() {
-		return false // a NAK can name a PSN that is yet to be sent
+	request := from == scenario.Requester
+	switch {
+	case request && p.DestQP != l.target:
+		l.target, l.highest = p.DestQP, p.PSN
+	case p.PSN.Sub(l.highest) <= 0:
+		return request
+	case p.Syndrome.IsACK(): // a NAK can name a PSN that is yet to be sent
+		l.highest = p.PSN
 	}
-	highest, used := l.highest[l.current]
-	if used && p.PSN.Sub(highest) <= 0 {
-		return from == scenario.Requester
-	}
-	l.highest[l.current] = p.PSN
 	return false
 }
 

@@ -33,7 +33,9 @@ func describePacket(p *rdma.Packet, from scenario.Side, resent bool) (Packet, To
 	if i := slices.IndexFunc(packet.Fields, func(f rdma.Field) bool { return f.Name == "PSN" }); i >= 0 {
 		packet.Fields[i].Value = fmt.Sprintf("%d (%s)", p.PSN, packet.Fields[i].Value)
 	}
-	packet.Detail = phrase(", ", packet.operands(), when(p.AckReq && len(p.Payload) > 0, "AckReq"), when(resent, "resent"))
+	// A request of one packet always asks for an answer, so there it is not worth the room.
+	multipart := len(p.Payload) > 0 && !strings.Contains(packet.Name, "Only") && packet.Name != "Atomic Write"
+	packet.Detail = phrase(", ", packet.operands(), when(p.AckReq && multipart, "AckReq"), when(resent, "resent"))
 	opcode, _, _ := strings.Cut(packet.Name, "(")
 	packet.description = scenario.Describe(fmt.Sprint(opcode, " ", role, when(resent, " resent"), " psn ", p.PSN))
 	return packet, tone

@@ -68,6 +68,7 @@ func (r *recorder) tracer(side scenario.Side) func(*rdma.Trace) {
 }
 
 func (r *recorder) trace(side scenario.Side, t *rdma.Trace) {
+	replaced := r.qps[side].Reason != "" // a queue pair here never leaves ERR
 	if t.Kind == rdma.TraceState && !r.overflowed {
 		r.qps[side].State, r.qps[side].Reason = t.State.String(), explain(t.Err)
 	}
@@ -89,7 +90,7 @@ func (r *recorder) trace(side scenario.Side, t *rdma.Trace) {
 		if t.Err != nil {
 			r.add(t.Time, side, State, Bad, fmt.Sprintf("QP enters %v: %v", t.State, t.Err.Cause))
 		} else {
-			r.add(t.Time, side, State, Plain, fmt.Sprintf("QP enters %v", t.State))
+			r.add(t.Time, side, State, Plain, fmt.Sprintf("%sQP enters %v", when(replaced, "new "), t.State))
 		}
 	case rdma.TraceEvent:
 		tone := Plain

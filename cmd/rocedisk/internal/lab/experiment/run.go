@@ -207,6 +207,10 @@ func (r *runner) wait(d time.Duration) error {
 		end = math.MaxInt64
 	}
 	for next, busy := r.sim.Next(); busy && next <= end; next, busy = r.sim.Next() {
+		// The engine leaves a stopped timer to run out, which would only move the clock.
+		if d == 0 && r.quiet() {
+			break
+		}
 		r.sim.Step()
 		if err := r.observe(); err != nil {
 			return err
@@ -216,6 +220,11 @@ func (r *runner) wait(d time.Duration) error {
 		r.sim.RunFor(end - r.sim.Now())
 	}
 	return nil
+}
+
+func (r *runner) quiet() (quiet bool) {
+	r.rec.locked(func() { quiet = len(r.rec.link.inFlight) == 0 && len(r.rec.unfinished(scenario.Requester)) == 0 })
+	return quiet
 }
 
 func (r *runner) observe() error {

@@ -142,8 +142,8 @@ func (v *verbs) observe() error {
 	rec := v.rec
 	rec.mu.Lock()
 	defer rec.mu.Unlock()
-	rec.qps[scenario.Requester].PSNs = fmt.Sprintf("unacknowledged from %d, next %d", requester.UnackedPSN, requester.NextPSN)
-	rec.qps[scenario.Responder].PSNs = fmt.Sprint("expected ", responder.ExpectedPSN)
+	rec.qps[scenario.Requester].PSNs = fmt.Sprintf("PSN: unacked %d, next %d", requester.UnackedPSN, requester.NextPSN)
+	rec.qps[scenario.Responder].PSNs = fmt.Sprint("PSN: expected ", responder.ExpectedPSN)
 	for ; v.seen < len(rec.Steps); v.seen++ {
 		step := &rec.Steps[v.seen]
 		for side := range step.QPs {

@@ -81,7 +81,7 @@ func Slide(r *experiment.Record) *Node {
 	return d.draw(y+14, ladderWidth+noteWidth+margin)
 }
 
-// Bare draws the ladder alone. Each step is a group with data-step and, if it
+// Bare draws the ladder alone. Each step is a group with data-step, data-y and, if it
 // belongs to a packet, data-packet.
 func Bare(r *experiment.Record) *Node { return newDrawing(r, false).draw(10, ladderWidth) }
 
@@ -103,7 +103,8 @@ func (d *drawing) draw(top, width int) *Node {
 	}
 	stamp, stampY := "", 0
 	for i, step := range d.Steps {
-		group, y := d.root.add("g", "data-step", strconv.Itoa(i)), d.rows[i].y
+		y := d.rows[i].y
+		group := d.root.add("g", "data-step", strconv.Itoa(i), "data-y", strconv.Itoa(y))
 		if now := clock(step.Time); now != stamp && !step.Routine && y >= stampY+lineHeight {
 			group.text(timeRight, y+5, now, "text-anchor", "end", "font-size", "13", "fill", quiet)
 			stamp, stampY = now, y

@@ -52,7 +52,7 @@ func parseExpectation(p *parser, w *words) Action {
 	case Events:
 		e.Want = w.list("an event", "IBV_EVENT_", eventNames)
 	case DiskResults:
-		e.Want = w.list("a result", "", []string{"OK", "EIO", "EINVAL"})
+		e.Want = w.list("a result", "", []string{"OK", "EIO", "EINVAL", "ENOSPC"})
 	case State:
 		e.Want = w.state().String()
 	case Reason:

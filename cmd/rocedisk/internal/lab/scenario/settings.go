@@ -76,6 +76,8 @@ func (p *parser) checkAgainstSetup() error {
 			return &Error{line, fmt.Sprintf(`with "use disk" the client chooses its own %s: remove this line`, name)}
 		case !setup.Disk && name == "on-error":
 			return &Error{line, `on-error is a setting of the disk client: add "use disk"`}
+		case setup.Disk && name == "latency" && setup.Latency > time.Millisecond:
+			return &Error{line, "expected a latency of at most 1ms for a disk"}
 		case setup.Disk && name == "memory" && setup.Memory%4096 != 0:
 			return &Error{line, "expected a multiple of 4K for the memory of a disk"}
 		}
