@@ -156,13 +156,33 @@ func (d *Device) Path() string { return d.path }
 func (d *Device) Close() error { return d.close() }
 
 func (d *Device) release() error {
+	err := d.writeBack()
+	_ = unix.Close(d.hold)
+	d.server.Close()
+	if err != nil {
+		return fmt.Errorf("cached writes to %s may be lost: %w", d.path, err)
+	}
+	return nil
+}
+
+// writeBack writes the device's dirty pages. With none it leaves the disk
+// alone, so that an unreachable disk does not hold up Close.
+func (d *Device) writeBack() error {
+	device, err := os.Open(d.path)
+	if err != nil {
+		return err
+	}
+	defer device.Close()
+	var cache unix.Cachestat_t
+	if unix.Cachestat(uint(device.Fd()), &unix.CachestatRange{}, &cache, 0) == nil && cache.Dirty+cache.Writeback == 0 {
+		// This only collects the error of an earlier write-back.
+		return unix.SyncFileRange(int(device.Fd()), 0, 0, unix.SYNC_FILE_RANGE_WAIT_AFTER)
+	}
 	// A process that waits for its own device cannot be killed, so a child does
 	// the waiting. Where there is no such program, the last close does it.
 	output, err := exec.Command("sync", d.path).CombinedOutput()
-	_ = unix.Close(d.hold)
-	d.server.Close()
 	if err != nil && !errors.Is(err, exec.ErrNotFound) {
-		return fmt.Errorf("cached writes to %s may be lost: %s (%w)", d.path, strings.TrimSpace(string(output)), err)
+		return fmt.Errorf("%s (%w)", strings.TrimSpace(string(output)), err)
 	}
 	return nil
 }

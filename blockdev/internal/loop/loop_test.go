@@ -163,12 +163,32 @@ func TestCloseWritesTheCacheWhileOpen(t *testing.T) {
 }
 
 func TestCloseReportsLostWrites(t *testing.T) {
+	for _, failedEarlier := range []bool{false, true} {
+		disk := disktest.New(mib)
+		d := attach(t, disk)
+		disk.FailRange(0, 1, unix.EIO)
+		file := must(os.OpenFile(d.Path(), os.O_WRONLY, 0))
+		must(file.Write(make([]byte, 4096)))
+		if failedEarlier {
+			_ = unix.SyncFileRange(int(file.Fd()), 0, 0, unix.SYNC_FILE_RANGE_WRITE)
+			time.Sleep(50 * time.Millisecond) // waiting for it would take the error
+		}
+		file.Close()
+		if err := d.Close(); !strings.Contains(fmt.Sprint(err), "may be lost") {
+			t.Errorf("write-back failed earlier: %v; Close gave %v", failedEarlier, err)
+		}
+	}
+}
+
+func TestCloseWithACleanCacheNeedsNoDisk(t *testing.T) {
+	if err := unix.Cachestat(^uint(0), nil, nil, 0); errors.Is(err, unix.ENOSYS) {
+		t.Skip("needs Linux 6.5")
+	}
 	disk := disktest.New(mib)
 	d := attach(t, disk)
-	disk.FailRange(0, 1, unix.EIO)
-	_ = os.WriteFile(d.Path(), make([]byte, 4096), 0)
-	if err := d.Close(); !strings.Contains(fmt.Sprint(err), "may be lost") {
-		t.Errorf("Close gave %v", err)
+	disk.Fail(func(*blockdev.Request) error { return unix.EIO })
+	if err := d.Close(); err != nil {
+		t.Error(err)
 	}
 }
 
