@@ -36,7 +36,7 @@ stage_shared() {
 # stage_licences DIRECTORY copies the terms of the code that is linked in.
 stage_licences() {
 	local module dir
-	go list -deps -f '{{with .Module}}{{if not .Main}}{{.Path}} {{.Dir}}{{end}}{{end}}' ./cmd/rocedisk | sort -u |
+	go list -deps -f '{{with .Module}}{{if not .Main}}{{.Path}} {{.Dir}}{{end}}{{else}}go {{.Root}}{{end}}' ./cmd/rocedisk | sort -u | grep . |
 		while read -r module dir; do
 			find "$dir" -maxdepth 1 \( -iname 'LICEN[SC]E*' -o -iname 'NOTICE*' \) -exec install -Dm644 -t "$1/$module" {} +
 		done

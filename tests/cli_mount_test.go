@@ -70,8 +70,8 @@ func TestCLIMountNeverFormatsAnythingElse(t *testing.T) {
 func TestCLIMountRefusals(t *testing.T) {
 	host, target, dir := cliMountable(t)
 	host.Run("rocedisk", "region", "add", target, "tiny=1M")
-	cliFails(t, host.Try("rocedisk", "attach", target, "--mount", dir, "--read-only"), 1, "blank")
-	cliFails(t, host.Try("rocedisk", "attach", target+"/tiny", "--mount", dir), 1, "at least 8M")
+	cliFails(t, host.Try("rocedisk", "attach", target, "--mount", dir, "--read-only", "--log-level", "warn"), 1, "blank")
+	cliFails(t, host.Try("rocedisk", "attach", target+"/tiny", "--mount", dir, "--log-level", "warn"), 1, "at least 8M")
 	cliFails(t, cliNobody(host).Try("rocedisk", "attach", target, "--mount", dir), 1, "root")
 	cliUnmounted(t, host, dir)
 

@@ -12,7 +12,7 @@ const module = "github.com/rocedisk/rocedisk"
 
 func TestGoInstallInAClone(t *testing.T) {
 	source, bin := clone(t), t.TempDir()
-	build(t, source, []string{"GOBIN=" + bin}, "go", "install", "./cmd/rocedisk")
+	build(t, source, []string{"GOBIN=" + bin}, "go", "install", "-buildvcs=true", "./cmd/rocedisk")
 	binary := filepath.Join(bin, "rocedisk")
 	doMainJob(t, binary)
 

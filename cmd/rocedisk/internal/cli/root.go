@@ -2,6 +2,7 @@
 package cli
 
 import (
+	"log/slog"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -38,7 +39,7 @@ The exit status is 0, 1 for a failure, or 2 for a wrong call.`,
 		SilenceErrors:     true,
 		SilenceUsage:      true,
 		DisableAutoGenTag: true,
-		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return cmdkit.ApplyEnvironment(cmd) },
+		PersistentPreRunE: prepare,
 	}
 	root.SetVersionTemplate("{{.Version}}\n")
 	cmdkit.AddLogFlags(root)
@@ -70,6 +71,12 @@ The exit status is 0, 1 for a failure, or 2 for a wrong call.`,
 	root.SetFlagErrorFunc(explainFlagError)
 	explainWrongCalls(root)
 	return root
+}
+
+func prepare(cmd *cobra.Command, _ []string) error {
+	err := cmdkit.ApplyEnvironment(cmd)
+	slog.SetDefault(cmdkit.Logger(cmd)) // so that what libraries log obeys --log-format too
+	return err
 }
 
 func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {

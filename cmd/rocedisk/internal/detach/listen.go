@@ -3,6 +3,7 @@ package detach
 import (
 	"bufio"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -72,14 +73,15 @@ func (l *Listener) accept(socket *net.UnixListener) {
 }
 
 func (l *Listener) receive(conn *net.UnixConn) {
-	if asks(conn) {
-		select {
-		case l.requests <- Request{conn}:
-			return
-		case <-l.closed:
-		}
+	if !asks(conn) {
+		conn.Close()
+		return
 	}
-	conn.Close()
+	select {
+	case l.requests <- Request{conn}:
+	case <-l.closed:
+		Request{conn}.Answer(errors.New("it was being detached already"))
+	}
 }
 
 func asks(conn *net.UnixConn) bool {

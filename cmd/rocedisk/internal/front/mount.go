@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"time"
 )
 
 // smallestFileSystem is the least that mkfs.ext4 gives a journal, at 4 KiB a block.
@@ -58,7 +59,10 @@ func (m *mount) formatIfBlank(ctx context.Context, disk Disk) error {
 	if err != nil {
 		return err
 	}
-	switch found, err := inspect(ctx, disk, size); {
+	notice := time.AfterFunc(2*time.Second, func() { m.logger.Info("reading the whole region, to be sure that it is blank") })
+	found, err := inspect(ctx, disk, size)
+	notice.Stop()
+	switch {
 	case err != nil || found == ext4:
 		return err
 	case found == foreignData:
