@@ -129,7 +129,8 @@ func (r *rig) attachAndStall() net.Conn {
 	conn := must(r.pipes.dial(r.t.Context(), "", ""))
 	r.t.Cleanup(func() { _ = conn.Close() })
 	fmt.Fprint(conn, "POST /v1/attach HTTP/1.1\r\nHost: x\r\nUpgrade: rocedisk/9, Rocedisk/1\r\nContent-Length: 2\r\n\r\n{}")
-	response := must(http.ReadResponse(bufio.NewReader(conn), nil))
+	response, err := http.ReadResponse(bufio.NewReader(conn), nil)
+	check(err)
 	defer response.Body.Close()
 	want(r.t, "the version chosen", response.Header.Get("Upgrade"), api.Protocol)
 	return conn

@@ -117,6 +117,7 @@ func (l *lane) perform(c api.Command) error {
 	if c.Op == api.CommandFlush {
 		return memory.Sync()
 	}
+	defer l.attachment.server.census.outdated.Store(true)
 	wipe := memory.Trim
 	if c.Op == api.CommandZero {
 		wipe = memory.Zero

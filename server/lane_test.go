@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/rocedisk/rocedisk/rdma"
 	"github.com/rocedisk/rocedisk/server/api"
@@ -25,6 +26,17 @@ func TestTrimAndZeroWithRaggedEdges(t *testing.T) {
 			want(t, "flush", l.command(api.CommandFlush, 0, 0), api.Reply{})
 		})
 	}
+}
+
+func TestStatusShowsATrimAtOnce(t *testing.T) {
+	simulate(t, Config{}, func(t *testing.T, r *rig) {
+		l := r.attach().connect(0)
+		want(t, "write", l.write(0, filled(7, 128<<10)), rdma.Success)
+		want(t, "bytes in use", r.region().Used, 128<<10)
+		r.census.expires = time.Now().Add(time.Hour) // as after a costly census
+		want(t, "reply", l.command(api.CommandTrim, 0, 64<<10), api.Reply{})
+		want(t, "bytes in use", r.region().Used, 64<<10)
+	})
 }
 
 func TestBadCommandsChangeNothing(t *testing.T) {
@@ -164,7 +176,7 @@ func TestWritersShareTheWindowOfTheirSocket(t *testing.T) {
 }
 
 func TestBadConnectEndsTheAttachment(t *testing.T) {
-	simulate(t, Config{}, func(t *testing.T, r *rig) {
+	simulate(t, Config{}, func(_ *testing.T, r *rig) {
 		for field, connect := range map[string]api.Connect{
 			"lane": {Lane: api.MaxLanes, QPN: 17, Port: 9, MTU: 256},
 			"qpn":  {QPN: 1, Port: 9, MTU: 256},

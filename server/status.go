@@ -2,6 +2,7 @@ package server
 
 import (
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rocedisk/rocedisk/rdma"
@@ -85,18 +86,20 @@ type censusCache struct {
 	mu      sync.Mutex
 	census  store.Census
 	expires time.Time
+	// outdated is set by a trim or zero, whose effect people look for at once.
+	outdated atomic.Bool
 }
 
 func (c *censusCache) use(visit func(*store.Census)) {
-	const cheap, rest = 50 * time.Millisecond, 20
+	const cheap, rest = 100 * time.Millisecond, 20
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	start := time.Now()
-	if start.Before(c.expires) {
+	if !c.outdated.Swap(false) && start.Before(c.expires) {
 		visit(&c.census)
 		return
 	}
-	c.census = store.Census{}
+	c.census, c.expires = store.Census{}, start
 	visit(&c.census)
 	if cost := time.Since(start); cost > cheap {
 		c.expires = start.Add(rest * cost)

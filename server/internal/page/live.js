@@ -16,6 +16,7 @@ function element(tag, className, ...children) {
 const pill = (tone, text) => element("span", `pill ${tone}`, text);
 const mono = text => element("span", "mono", text);
 const quiet = text => element("p", "quiet", text);
+const dotted = parts => quiet(parts.filter(Boolean).join(" · "));
 
 function table(headings, rows) {
   const row = (tag, cells) => element("tr", "", ...cells.map(cell => element(tag, "", cell)));
@@ -38,7 +39,10 @@ function size(bytes) {
   const value = bytes / 1024 ** power;
   return `${Number(value.toFixed(value < 100 && power > 0 ? 1 : 0))} ${units[power]}`;
 }
-const exactSize = bytes => parsers.size.parse(size(bytes).replace(" ", "").toLowerCase()) === bytes ? size(bytes) : `${bytes} B`;
+function exactSize(bytes) {
+  const power = units.findLastIndex((_, i) => i === 0 || bytes > 0 && bytes % 1024 ** i === 0);
+  return `${bytes / 1024 ** power} ${units[power]}`;
+}
 const perSecond = rate => `${Number(rate.toFixed(rate < 10 ? 1 : 0)).toLocaleString("en")}/s`;
 const percent = rate => `${Number((rate * 100).toPrecision(6))}%`;
 const hex = (number, digits) => `0x${(number ?? 0).toString(16).padStart(digits, "0")}`;
@@ -68,7 +72,7 @@ const parsers = {
 
 async function call(method, path, body) {
   const token = sessionStorage.getItem("token");
-  // A header holds bytes, so a token beyond ASCII goes as its UTF-8.
+  // fetch would throw at most text beyond ASCII, where the server just refuses its UTF-8.
   const headers = token ? { Authorization: `Bearer ${String.fromCharCode(...new TextEncoder().encode(token))}` } : {};
   const response = await fetch(`v1/${path}`, { method, headers, body: body && JSON.stringify(body), signal: AbortSignal.timeout(10000) });
   const answer = await response.json();
@@ -135,17 +139,20 @@ function faultView(fault) {
   clear.onclick = () => act(() => call("DELETE", `${faultsPath(fault.region)}/${fault.id}`));
   return element("li", "",
     pill({ active: "red", pending: "amber" }[fault.state] ?? "", fault.state),
-    element("div", "", element("b", "", fault.kind), ` on ${fault.region}, `, element("span", "hits"), quiet(details.filter(Boolean).join(" · "))),
+    element("div", "", element("b", "", fault.kind), ` on ${fault.region}, `, element("span", "hits"), dotted(details)),
     clear);
 }
 
 function eventRow(event) {
   const tone = /ERR|FATAL|REFUSED/.test(event.type) ? "red" : event.type.startsWith("FAULT") ? "amber" : "blue";
   const packet = event.opcode && event.type.startsWith("QP_");
+  const details = [
+    event.opcode, event.length && range(event), packet && `PSN ${event.psn ?? 0}`,
+    event.rkey && `key ${hex(event.rkey, 8)}`, event.qpn && `QP ${hex(event.qpn, 6)}`,
+  ];
   return [
-    clock(event.time), pill(tone, event.type), event.region, element("span", "cause", event.cause),
-    event.opcode && mono(event.opcode), event.length && range(event),
-    packet && mono(`${event.psn ?? 0}`), event.rkey && mono(hex(event.rkey, 8)), event.qpn && mono(hex(event.qpn, 6)), event.client && mono(event.client),
+    clock(event.time), pill(tone, event.type), event.region,
+    element("div", "cause", event.cause, dotted(details)), event.client && mono(event.client),
   ];
 }
 
@@ -165,7 +172,7 @@ function draw(status, events) {
     node.textContent = `${faults[i].hits.toLocaleString("en")} ${faults[i].hits === 1 ? "hit" : "hits"}`;
   });
 
-  const headings = ["Time", "Event", "Region", "Cause", "Request", "Range", "PSN", "Key", "QP", "Client"];
+  const headings = ["Time", "Event", "Region", "Cause", "Client"];
   show($("events"), events, () => [table(headings, events.toReversed().map(eventRow))]);
 }
 

@@ -1,6 +1,6 @@
 // Plots of how fast counters rise, over the last minute.
 
-const span = 60; // seconds
+const shortestSpan = 10, longestSpan = 60; // seconds
 const width = 400, height = 110, top = 16;
 
 function shape(tag, attributes, ...children) {
@@ -32,7 +32,7 @@ export class Plot {
       const rates = now.totals.map((total, i) => Math.max(total - before.totals[i], 0) / (now.time - before.time));
       this.#samples.push({ time: now.time, rates });
     }
-    this.#samples = this.#samples.filter(sample => sample.time >= now.time - span && sample.time <= now.time);
+    this.#samples = this.#samples.filter(sample => sample.time >= now.time - longestSpan && sample.time <= now.time);
     this.#figure.replaceChildren(this.#legend(), this.#chart(now.time));
   }
 
@@ -49,6 +49,7 @@ export class Plot {
   }
 
   #chart(now) {
+    const span = Math.max(shortestSpan, Math.ceil(now - (this.#samples[0]?.time ?? now)));
     const peak = Math.max(this.#floor, ...this.#samples.flatMap(sample => sample.rates));
     const scale = 2 ** Math.ceil(Math.log2(peak));
     const x = time => (width * (1 - (now - time) / span)).toFixed(1);
