@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -125,6 +126,17 @@ func TestS2PacketsCauseNoOutput(t *testing.T) {
 		_, _ = random.Read(input)
 		abuse(t, input)
 	}
+	p := newSimPair(t, rdma.SimConfig{Link: badLink(1, 0.2)})
+	p.run(work(rdma.OpWrite, noise(regionSize), p.far.key, 0), wordOp(rdma.OpRead))
+
+	// The kernel refuses to send from an address that this host does not have.
+	e := newEndpoint(t, rdma.Config{Addr: netip.MustParseAddrPort("0.0.0.0:0")})
+	defer e.device.Close()
+	e.attr.Path = rdma.Path{Local: nearAddr.Addr(), Remote: netip.AddrPortFrom(localhost.Addr.Addr(), e.device.Addr().Port())}
+	e.attr.DestQP, e.attr.Timeout = e.qp.Num(), 0
+	e.must(e.qp.Connect(e.attr))
+	e.post(wordOp(rdma.OpWrite))
+	e.wantCounter("send_err", 1)
 }
 
 func TestS2ARegionClosedInMidReadGivesANAK(t *testing.T) {

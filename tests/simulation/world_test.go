@@ -31,7 +31,7 @@ type world struct {
 	sim   *rdma.Sim
 	began time.Time
 	stir  chan struct{} // something was sent while the world slept
-	burst int // packets that may follow one before goroutines get to run
+	burst int           // packets that may follow one before goroutines get to run
 
 	mu       sync.Mutex
 	trace    io.Writer // or nil

@@ -1,0 +1,71 @@
+package client
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/rocedisk/rocedisk/blockdev"
+	"github.com/rocedisk/rocedisk/rdma"
+	"github.com/rocedisk/rocedisk/server/api"
+)
+
+// tests/simulation holds the schedule and the verdicts to a model disk. These
+// are the cases that it does not reach.
+
+func takeAll(s *schedule) (ids []uint64) {
+	for p, _ := s.take(); p != nil; p, _ = s.take() {
+		ids = append(ids, p.id)
+	}
+	return ids
+}
+
+func TestScheduleKeepsWithinTheQueuePair(t *testing.T) {
+	for op, limit := range map[blockdev.Op]int{blockdev.Write: maxPosted, blockdev.Flush: api.MaxCommands} {
+		s := schedule{onDone: func(*piece, *Error, bool) {}}
+		s.pieces = slices.Repeat([]piece{{Extent: Extent{Op: op}, job: &job{}}}, limit+5)
+		ids := takeAll(&s)
+		if len(ids) != limit {
+			t.Fatalf("%v: %d are posted at once, want %d", op, len(ids), limit)
+		}
+		s.complete(rdma.Success, 0)
+		s.reply(ids[0], nil)
+		if _, found := s.reply(ids[0], nil); found {
+			t.Errorf("%v: a finished piece takes a reply", op)
+		}
+		s.unlistFinished()
+		if more := takeAll(&s); len(more) != 1 {
+			t.Errorf("%v: one has finished, and %d follow", op, len(more))
+		}
+	}
+}
+
+func TestVerdictsOnRareFailures(t *testing.T) {
+	refusedAt := func(psn uint32, nak rdma.Syndrome) *api.QPFailure {
+		return &api.QPFailure{Kind: api.FailureRefused, PSN: psn, Syndrome: uint8(nak), Untouched: true}
+	}
+	for name, c := range map[string]struct {
+		second    rdma.Status
+		report    *api.QPFailure
+		culprit   int
+		status    rdma.Status
+		untouched bool
+	}{
+		"unusable local memory":     {second: rdma.LocalProtectionError, culprit: 1, status: rdma.LocalProtectionError},
+		"a response that is wrong":  {second: rdma.BadResponse, culprit: 1, status: rdma.BadResponse},
+		"lost invalid request NAK":  {rdma.Flushed, refusedAt(0xffffff, rdma.NAKInvalidRequest), 1, rdma.RemoteInvalidRequest, true},
+		"lost operational NAK":      {rdma.Flushed, refusedAt(1, 0x63), 2, rdma.RemoteOperationError, true},
+		"a report of no such PSN":   {second: rdma.Flushed, report: refusedAt(3, rdma.NAKRemoteAccess), culprit: -1},
+		"a report of another piece": {rdma.BadResponse, refusedAt(1, rdma.NAKRemoteAccess), 1, rdma.BadResponse, false},
+	} {
+		var pieces []piece
+		for _, psn := range []rdma.PSN{0xfffffd, 0xffffff, 1} {
+			pieces = append(pieces, piece{Extent: Extent{Op: blockdev.Write}, data: make([]byte, 512), job: &job{}, state: stranded, status: rdma.Flushed, psn: psn})
+		}
+		pieces[1].status = c.second
+		v, cause := judge(pieces, c.report, rdma.MTU256, Fail)
+		blames := c.culprit >= 0
+		if v.culprit != c.culprit || v.untouched != c.untouched || (cause != "") != blames || (v.flushed != nil) != blames || blames && v.refusal.Status != c.status {
+			t.Errorf("%s: %+v, because %q", name, v, cause)
+		}
+	}
+}
