@@ -59,7 +59,7 @@ func (l *litterer) datagram() []byte {
 
 // litter sends about n datagrams.
 func (l *litterer) litter(n int) {
-	const burst = 100
+	const burst = 500
 	for range n / burst {
 		for range burst {
 			l.own.send(l.datagram())

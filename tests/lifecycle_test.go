@@ -83,7 +83,7 @@ func TestSIGTERMWithOpenFilesLeavesNothingBehind(t *testing.T) {
 	})
 }
 
-// A block device waits up to --io-timeout to save what the kernel has cached.
+// A block device can wait up to --io-timeout to save what the kernel has cached.
 func TestSIGTERMInAnOutageLeavesNothingBehind(t *testing.T) {
 	eachFront(t, func(t *testing.T, attach front) { terminateWhileReading(t, attach, "3s", "--drop", "100%") })
 }

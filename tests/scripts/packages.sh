@@ -9,7 +9,7 @@ wanted=(
 	iproute2 nftables tshark strace                  # links, captures and traces
 	qemu-system-x86 kmod cpio xz-utils util-linux    # the kernel lab
 	gcc libc6-dev libibverbs-dev                     # its verbs programs, and the race detector
-	chromium systemd man-db git                      # pages, units, manuals, installation
+	chromium fonts-dejavu-core systemd man-db git    # pages, units, manuals, installation
 	prometheus
 )
 if (($#)); then wanted=("$@"); fi
