@@ -130,9 +130,9 @@ func (cq *CQ) add(c Completion) {
 	}
 }
 
-// failOverrunQPs runs between packets, because an overrun is found in the
+// settleOverruns runs between packets, because an overrun is found in the
 // middle of a queue pair's own work.
-func (d *Device) failOverrunQPs() {
+func (d *Device) settleOverruns() {
 	for len(d.overrunCQs) > 0 {
 		cq := d.overrunCQs[0]
 		d.overrunCQs = d.overrunCQs[1:]

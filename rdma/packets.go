@@ -68,7 +68,7 @@ func (d *Device) accept(qp *QP, flow *wire.Flow, guessID uint16, packet []byte) 
 		return
 	}
 	qp.receive(p)
-	d.failOverrunQPs()
+	d.settleOverruns()
 }
 
 func (d *Device) drop(reason counter, qp *QP, flow *wire.Flow, packet []byte) {

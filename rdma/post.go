@@ -5,7 +5,7 @@ import "syscall"
 var (
 	errSendQueueFull = &verbError{syscall.ENOMEM, "the send queue is full; wait for a completion or raise MaxSendWR"}
 	errRecvQueueFull = &verbError{syscall.ENOMEM, "the receive queue is full; wait for a completion or raise MaxRecvWR"}
-	errTooManyQPs    = &verbError{syscall.ENOMEM, "the device has all the queue pairs that it can have; close some"}
+	errDeviceFull    = &verbError{syscall.ENOMEM, "the device has all the queue pairs that it can have; close some"}
 )
 
 // PostSend queues work requests and sends what the window allows, as one

@@ -13,7 +13,7 @@ const (
 	maxQueueDepth     = 1 << 20
 	maxSGE            = 256
 	maxInline         = 4096
-	maxQPs            = 1 << 16
+	qpLimit           = 1 << 16
 	firstQPN          = 16 // those below have special uses
 )
 
@@ -78,8 +78,8 @@ func (pd *PD) CreateQP(config QPConfig) (*QP, error) {
 		return nil, errClosed
 	case config.SendCQ.overrun || config.RecvCQ.overrun:
 		return nil, ErrOverrun
-	case len(d.qps) >= maxQPs:
-		return nil, errTooManyQPs
+	case len(d.qps) >= qpLimit:
+		return nil, errDeviceFull
 	}
 	qp := &QP{device: d, pd: pd, config: config}
 	for qp.num < firstQPN || qp.num >= wire.Mask24 || d.qps[qp.num] != nil {

@@ -103,7 +103,7 @@ func (d *Device) runTimers() {
 
 // transmit gives each ready queue pair one go, and reports whether any had one.
 func (d *Device) transmit() bool {
-	d.failOverrunQPs()
+	d.settleOverruns()
 	waiting := d.ready.len()
 	for range waiting {
 		qp := *d.ready.pop()
@@ -115,7 +115,7 @@ func (d *Device) transmit() bool {
 			qp.wake()
 		}
 	}
-	d.failOverrunQPs()
+	d.settleOverruns()
 	d.link.Flush()
 	return waiting > 0
 }

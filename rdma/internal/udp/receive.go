@@ -29,7 +29,7 @@ type receiver struct {
 	flow wire.Flow
 }
 
-func (r *receiver) init() {
+func (r *receiver) initSlots() {
 	memory := make([]byte, receiveBatch*slotSize)
 	for i := range r.slots {
 		slot := &r.slots[i]

@@ -63,7 +63,7 @@ func open(opts Options, joining bool) (*Socket, error) {
 		s.Close()
 		return nil, err
 	}
-	s.receiver.init()
+	s.initSlots()
 	return s, nil
 }
 
