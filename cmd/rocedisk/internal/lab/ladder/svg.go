@@ -13,11 +13,11 @@ import (
 // Sizes in pixels. Text cannot be measured here, so lines are wrapped for a wide font.
 const (
 	margin       = 24
-	timeRight    = 84
-	labelWidth   = 330
-	labelLetters = 36
-	railGap      = 190
-	leftRail     = timeRight + 16 + labelWidth
+	timeRight    = 70
+	labelWidth   = 304
+	labelLetters = 33
+	railGap      = 150
+	leftRail     = timeRight + labelWidth
 	rightRail    = leftRail + railGap
 	ladderWidth  = rightRail + labelWidth + 8
 	noteWidth    = 310
@@ -70,11 +70,11 @@ type row struct {
 func Slide(r *experiment.Record) *Node {
 	d := newDrawing(r, true)
 	y := margin
-	for _, line := range wrap(r.Title, 80) {
+	for _, line := range wrap(r.Title, 72) {
 		d.root.text(margin, y+22, line, "font-size", "24", "font-weight", "700")
 		y += 36
 	}
-	for _, line := range wrap(r.Introduction, 140) {
+	for _, line := range wrap(r.Introduction, 130) {
 		d.root.text(margin, y+15, line, "fill", quiet)
 		y += 22
 	}
@@ -101,13 +101,13 @@ func (d *drawing) draw(top, width int) *Node {
 		d.root.rect(x-60, top, 120, 30, "rx", "15", "fill", ink)
 		d.root.text(x, top+20, d.Ends[side], "text-anchor", "middle", "font-weight", "600", "fill", paper)
 	}
-	stamp, stampY := "", 0
+	stamp := ""
 	for i, step := range d.Steps {
 		y := d.rows[i].y
 		group := d.root.add("g", "data-step", strconv.Itoa(i), "data-y", strconv.Itoa(y))
-		if now := clock(step.Time); now != stamp && !step.Routine && y >= stampY+lineHeight {
+		if now := clock(step.Time); now != stamp && !step.Routine {
 			group.text(timeRight, y+5, now, "text-anchor", "end", "font-size", "13", "fill", quiet)
-			stamp, stampY = now, y
+			stamp = now
 		}
 		d.drawStep(group, i)
 	}
@@ -118,27 +118,26 @@ func (d *drawing) draw(top, width int) *Node {
 	return d.root.set("viewBox", fmt.Sprintf("0 0 %d %d", width, height))
 }
 
-// place gives each step its height. Later is never higher, an arrow always
+// place gives each step its height. A row holds one moment, an arrow always
 // slants, and neither labels nor notes overlap.
 func (d *drawing) place(y int) {
 	var free [2]int // below the labels of each side
-	var lastArrival [2]int
 	notesFree := 0
-	for _, step := range d.Steps {
+	for i, step := range d.Steps {
 		lines := d.label(step)
+		if i > 0 && step.Time > d.Steps[i-1].Time {
+			y += lineHeight + rowGap
+		}
 		if step.Kind == experiment.Arrival {
-			y = max(y, d.rows[d.Packets[step.Packet].Sent].y+leastSlant, lastArrival[step.Side]+lineHeight+rowGap)
+			y = max(y, d.rows[d.Packets[step.Packet].Sent].y+leastSlant)
 		}
 		y = max(y, free[step.Side])
-		if step.Kind == experiment.Timer {
-			y += leastSlant // it follows a silence
-		}
 		if d.withNotes && step.Note != "" {
 			y = max(y, notesFree)
+			if i > 0 && d.Steps[i-1].Routine && d.Steps[i-1].Time == step.Time {
+				d.rows[i-1].y = y // the arrow still ends at what it causes
+			}
 			notesFree = y + len(wrap(step.Note, noteLetters))*lineHeight + 20
-		}
-		if step.Kind == experiment.Arrival {
-			lastArrival[step.Side] = y
 		}
 		if len(lines) > 0 {
 			free[step.Side] = y + len(lines)*lineHeight + rowGap
@@ -156,7 +155,7 @@ func (d *drawing) label(step experiment.Step) []string {
 		return wrap(step.Text, labelLetters)
 	}
 	p := &d.Packets[step.Packet]
-	if whole := p.Label() + ", " + p.Detail; p.Detail != "" && columns(whole) <= labelLetters+2 {
+	if whole := p.Label() + ", " + p.Detail; p.Detail != "" && columns(whole) <= labelLetters {
 		return []string{whole}
 	}
 	if columns(p.Label()) > labelLetters {

@@ -130,7 +130,11 @@ func suggest(word string) string {
 	known := slices.Concat([]string{"note", "title"}, slices.Sorted(maps.Keys(actions)), slices.Sorted(maps.Keys(settings)))
 	word = fmt.Sprintf("%.40s", word)
 	nearest := slices.MinFunc(known, func(a, b string) int { return cmp.Compare(distance(word, a), distance(word, b)) })
-	if distance(word, nearest) <= min(2, len(word)/2) {
+	cutShort := slices.IndexFunc(known, func(name string) bool { return len(word) > 2 && strings.HasPrefix(name, word) })
+	if cutShort >= 0 {
+		nearest = known[cutShort]
+	}
+	if cutShort >= 0 || distance(word, nearest) <= min(2, len(word)/2) {
 		return fmt.Sprintf("a statement (did you mean %q?)", nearest)
 	}
 	return `a statement such as write, read, send, recv, drop, wait, expect or mtu (text starts with ">")`
