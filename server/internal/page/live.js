@@ -148,11 +148,12 @@ function eventRow(event) {
   const packet = event.opcode && event.type.startsWith("QP_");
   const details = [
     event.opcode, event.length && range(event), packet && `PSN ${event.psn ?? 0}`,
-    event.rkey && `key ${hex(event.rkey, 8)}`, event.qpn && `QP ${hex(event.qpn, 6)}`,
+    event.rkey && `key ${hex(event.rkey, 8)}`,
   ];
   return [
     clock(event.time), pill(tone, event.type), event.region,
-    element("div", "cause", event.cause, dotted(details)), event.client && mono(event.client),
+    element("div", "cause", event.cause, dotted(details)),
+    event.client && element("div", "", mono(event.client), event.qpn && quiet(`QP ${hex(event.qpn, 6)}`)),
   ];
 }
 
