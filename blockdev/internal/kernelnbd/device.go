@@ -112,7 +112,21 @@ func (d *Device) hold(wantSize int64) (err error) {
 		return err
 	}
 	// Any earlier, and udev's look at the new device would be the last close.
-	return d.driver.setFlags(d.index, disconnectOnClose)
+	if err := d.driver.setFlags(d.index, disconnectOnClose); err != nil {
+		return err
+	}
+	return d.dropScheduler()
+}
+
+// dropScheduler keeps a request's tag fixed. Without Linux commit 8337b029f788
+// ("nbd: fix partial sending"), a write that a signal interrupts half-sent gets
+// a new tag from the I/O scheduler, and its reply can then complete another
+// request, even a read. Memory has no use for a scheduler anyway.
+func (d *Device) dropScheduler() error {
+	if err := os.WriteFile(fmt.Sprintf("/sys/block/nbd%d/queue/scheduler", d.index), []byte("none"), 0); err != nil {
+		return fmt.Errorf("%w: %w", ErrUnavailable, err) // a container's read-only /sys
+	}
+	return nil
 }
 
 // Path returns the device's path.
