@@ -2,6 +2,7 @@
 package lab
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -114,7 +115,9 @@ func load(cmd *cobra.Command, name string) (scenario.Entry, error) {
 		return builtin, nil
 	}
 	input := cmd.InOrStdin()
-	if name != "-" {
+	if name == "-" {
+		name = "standard input"
+	} else {
 		file, err := os.Open(name)
 		if errors.Is(err, fs.ErrNotExist) {
 			return scenario.Entry{}, cmdkit.Usagef(`%q is neither a built-in scenario nor a file: "rocedisk lab" lists the scenarios`, name)
@@ -124,11 +127,28 @@ func load(cmd *cobra.Command, name string) (scenario.Entry, error) {
 		defer file.Close()
 		input = file
 	}
-	text, err := scenario.Read(input)
+	text, err := read(cmd.Context(), input)
 	if err != nil {
 		return scenario.Entry{}, fmt.Errorf("%s: %w", name, err)
 	}
 	return scenario.Entry{Name: name, Group: "Yours", Text: text}, nil
+}
+
+// read gives up when ctx ends, since a terminal may never say that it is done.
+func read(ctx context.Context, input io.Reader) (string, error) {
+	var text string
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		text, err = scenario.Read(input)
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return text, err
+	case <-ctx.Done():
+		return "", ctx.Err()
+	}
 }
 
 func (o *options) show(cmd *cobra.Command, source scenario.Entry) error {

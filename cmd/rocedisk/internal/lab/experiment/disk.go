@@ -171,7 +171,7 @@ func (d *disk) post(batch []scenario.Post) error {
 		if p.Op == rdma.OpRead {
 			requests[i].Op = blockdev.Read
 		}
-		d.showRequest(requests[i], Plain, p.Range.String())
+		d.showRequest(requests[i], Plain, fmt.Sprint(p.Range))
 	}
 	d.queue.Submit(requests)
 	return nil

@@ -79,8 +79,8 @@ type Step struct {
 	// Packet is that of a Send or an Arrival, and otherwise negative.
 	Packet int `json:"packet"`
 	// Routine marks an arrival of which the packet's arrow tells all.
-	Routine bool  `json:"routine,omitempty"`
-	QPs     [2]QP `json:"qps"` // afterwards
+	Routine    bool  `json:"routine,omitempty"`
+	QueuePairs [2]QP `json:"qps"` // afterwards
 }
 
 // QP is what can be seen of a queue pair.

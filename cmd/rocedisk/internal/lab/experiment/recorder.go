@@ -52,7 +52,7 @@ func (r *recorder) add(at time.Duration, side scenario.Side, kind Kind, tone Ton
 		return none
 	}
 	r.noticeMemory()
-	r.Steps = append(r.Steps, Step{Time: at - r.origin, Side: side, Kind: kind, Tone: tone, Text: text, Packet: none, QPs: r.qps})
+	r.Steps = append(r.Steps, Step{Time: at - r.origin, Side: side, Kind: kind, Tone: tone, Text: text, Packet: none, QueuePairs: r.qps})
 	return len(r.Steps) - 1
 }
 

@@ -146,8 +146,8 @@ func (v *verbs) observe() error {
 	rec.qps[scenario.Responder].PSNs = fmt.Sprint("PSN: expected ", responder.ExpectedPSN)
 	for ; v.seen < len(rec.Steps); v.seen++ {
 		step := &rec.Steps[v.seen]
-		for side := range step.QPs {
-			step.QPs[side].PSNs = rec.qps[side].PSNs
+		for side := range step.QueuePairs {
+			step.QueuePairs[side].PSNs = rec.qps[side].PSNs
 		}
 		if step.Kind == Arrival {
 			if verdict := verdictOn(step.Side, rec.Packets[step.Packet].PSN, before[step.Side], v.ends[step.Side]); verdict != "" {

@@ -2,10 +2,13 @@ package ladder
 
 import (
 	"encoding/xml"
+	"fmt"
 	"regexp"
 	"strings"
 	"testing"
 	"unicode"
+
+	"pgregory.net/rapid"
 
 	"github.com/rocedisk/rocedisk/cmd/rocedisk/internal/lab/experiment"
 	"github.com/rocedisk/rocedisk/cmd/rocedisk/internal/lab/scenario"
@@ -71,21 +74,53 @@ func FuzzScenario(f *testing.F) {
 			}
 			return
 		}
+		if fault := faultInViews(record(t, s)); fault != "" {
+			t.Error(fault)
+		}
+	})
+}
+
+func faultInViews(r *experiment.Record) string {
+	plain := Text(r, false)
+	if coloured := Text(r, true); coloured == plain || colours.ReplaceAllString(coloured, "") != plain {
+		return "colour must change the colours and nothing else"
+	}
+	for line := range strings.SplitSeq(plain, "\n") {
+		if columns(line) > Columns || strings.ContainsFunc(line, unicode.IsControl) {
+			return fmt.Sprintf("too wide, or not plain text: %q", line)
+		}
+	}
+	var svg struct {
+		Steps []struct{} `xml:"g"`
+	}
+	if err := xml.Unmarshal(Slide(r).XML(), &svg); err != nil || len(svg.Steps) != len(r.Steps) {
+		return fmt.Sprintf("the SVG has %d of %d steps: %v", len(svg.Steps), len(r.Steps), err)
+	}
+	return ""
+}
+
+// A student may put any statements in any order.
+func TestShuffledStatements(t *testing.T) {
+	const forAny = "write 3K at 6K|write 1500|read 2K|read 0|wait|wait 12us|drop 30%|drop nak|duplicate 2nd request|corrupt response|corrupt 20%|" +
+		"delay 30% by 40us|clear|revoke 1K at 1K|mid-read|fill 9 at 3 with Q|store 65 at 4|expect result 1 is A|expect memory 8K is zero|note at PSN: here"
+	const forVerbs = "|recv 1K|send 2K imm 1|send 0 unsignaled|write 8 imm 2 bad-key|fetch-add 1 at 8188|compare-swap 0 to 1 fence|flush 1K|atomic-write 9|" +
+		"deregister|query|move to SQD|move to RTS|move responder to ERR|move to ERR|expect counter resent_pkts 0"
+	rapid.Check(t, func(rt *rapid.T) {
+		setup, choices := "rnr-retry 2\nearly-resend on", forAny+forVerbs
+		if rapid.IntRange(0, 9).Draw(rt, "rig") == 5 {
+			setup, choices = "use disk", forAny
+		}
+		lines := rapid.SliceOfN(rapid.SampledFrom(strings.Split(choices, "|")), 3, 25).Draw(rt, "lines")
+		s, err := scenario.Parse(setup + "\nread 1K\n" + strings.Join(lines, "\n"))
+		if err != nil {
+			rt.Fatal(err)
+		}
 		r := record(t, s)
-		plain := Text(r, false)
-		if coloured := Text(r, true); coloured == plain || colours.ReplaceAllString(coloured, "") != plain {
-			t.Error("colour must change the colours and nothing else")
+		if fault := faultInViews(r); fault != "" {
+			rt.Fatal(fault)
 		}
-		for line := range strings.SplitSeq(plain, "\n") {
-			if columns(line) > Columns || strings.ContainsFunc(line, unicode.IsControl) {
-				t.Errorf("too wide, or not plain text: %q", line)
-			}
-		}
-		var svg struct {
-			Steps []struct{} `xml:"g"`
-		}
-		if err := xml.Unmarshal(Slide(r).XML(), &svg); err != nil || len(svg.Steps) != len(r.Steps) {
-			t.Errorf("the SVG has %d of %d steps: %v", len(svg.Steps), len(r.Steps), err)
+		if first, second := Text(r, false), Text(record(t, s), false); first != second {
+			rt.Fatalf("two runs differ:\n%s\n%s", first, second)
 		}
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -27,6 +28,8 @@ func Read(r io.Reader) (string, error) {
 	}
 	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text)), nil
 }
+
+var titleKeyword = regexp.MustCompile(`(?i)^\W*title[ :=]*`)
 
 type parser struct {
 	scenario Scenario
@@ -84,8 +87,7 @@ func (p *parser) parseLine(line string) (problem string) {
 	case word == "note":
 		return p.parseNote(line)
 	case word == "title":
-		_, title, _ := strings.Cut(line, " ")
-		p.scenario.Title = strings.TrimLeft(title, ":= ")
+		p.scenario.Title = titleKeyword.ReplaceAllString(line, "")
 		if p.scenario.Title == "" || len(p.scenario.Title) > 200 {
 			return "expected a title of 1 to 200 characters"
 		}

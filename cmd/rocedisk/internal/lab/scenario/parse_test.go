@@ -106,6 +106,7 @@ func TestStatements(t *testing.T) {
 func TestMistakesNameTheLineAndWhatWasExpected(t *testing.T) {
 	for text, want := range map[string]string{
 		"wirte 1K":                               `line 3: expected a statement (did you mean "write"?), found "wirte"`,
+		"writ 1K":                                `did you mean "write"?`,
 		"This is my experiment":                  `line 3: expected a statement such as write,`,
 		"write":                                  `line 3: expected a size from 0 to 64 KiB, such as 512 or 4K, but the line ends`,
 		"write 1G":                               `found "1g"`,
@@ -123,7 +124,7 @@ func TestMistakesNameTheLineAndWhatWasExpected(t *testing.T) {
 		"delay ack":                              `line 3: expected "by", but the line ends`,
 		"wait 5":                                 `such as 50us or 2ms, found "5"`,
 		"expect completions":                     `line 3: expected a status (SUCCESS, `,
-		"expect completions 2 sucess":            `found "sucess"`,
+		"expect completions 2 good":              `found "good"`,
 		"expect counter nonsense 1":              `line 3: expected a counter`,
 		"expect result 2 is A":                   `from 1 to 1, found "2"`,
 		"expect requester packets 1":             `with no side`,
@@ -140,6 +141,29 @@ func TestMistakesNameTheLineAndWhatWasExpected(t *testing.T) {
 			t.Errorf("%.40q: got %v, want %s", text, err, want)
 		}
 	}
+}
+
+func TestTitle(t *testing.T) {
+	for _, line := range []string{"title Title #1: Go", "TITLE:Title #1: Go", "Title = Title #1: Go"} {
+		if got := mustParse(t, line+"\nread 1").Title; got != "Title #1: Go" {
+			t.Errorf("%q gives %q", line, got)
+		}
+	}
+}
+
+func FuzzParse(f *testing.F) {
+	for _, b := range Builtins() {
+		for line := range strings.Lines(b.Text) {
+			f.Add("read 1K\n" + line)
+		}
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		_, err := Parse(text)
+		if mistake, ok := errors.AsType[*Error](err); ok &&
+			(mistake.Line < 1 || mistake.Line > strings.Count(text, "\n")+1 || strings.ContainsAny(mistake.Problem, "\n\r\x1b") || len(mistake.Problem) > 700) {
+			t.Errorf("the error is not one short line about a line of the file: %q", err)
+		}
+	})
 }
 
 func TestEmptyAndEndlessFilesAreRefused(t *testing.T) {

@@ -76,8 +76,8 @@ func (w *words) take(good bool, what string) bool {
 }
 
 // accept moves past the next word if it is one of those given.
-func (w *words) accept(any ...string) bool {
-	return slices.Contains(any, w.peek()) && w.take(true, "")
+func (w *words) accept(choices ...string) bool {
+	return slices.Contains(choices, w.peek()) && w.take(true, "")
 }
 
 func (w *words) keyword(word string) { w.take(w.peek() == word, strconv.Quote(word)) }
