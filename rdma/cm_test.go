@@ -115,7 +115,7 @@ func TestCMRejection(t *testing.T) {
 		l.setFate(nil)
 		_, err := dialled()
 		l.want(err, syscall.ECONNREFUSED)
-		if data := l.wantRejection(err, RejectApplication).PrivateData; !bytes.HasPrefix(data, []byte("busy\x00")) {
+		if data := l.wantRejection(err, RejectApplication); !bytes.HasPrefix(data, []byte("busy\x00")) {
 			l.t.Errorf("private data %q", data)
 		}
 

@@ -124,13 +124,13 @@ func (l *cmLink) want(err, target error) {
 	}
 }
 
-func (l *cmLink) wantRejection(err error, reason RejectReason) *RejectError {
+func (l *cmLink) wantRejection(err error, reason RejectReason) (privateData []byte) {
 	l.t.Helper()
 	rejection, ok := errors.AsType[*RejectError](err)
 	if !ok || rejection.Reason != reason {
 		l.t.Fatalf("got %v, want a rejection because %v", err, reason)
 	}
-	return rejection
+	return rejection.PrivateData
 }
 
 // newQP returns a queue pair in INIT with two receives posted.
