@@ -131,6 +131,9 @@ func (d *drawing) place(y int) {
 		if step.Kind == experiment.Arrival {
 			y = max(y, d.rows[d.Packets[step.Packet].Sent].y+leastSlant)
 		}
+		if before := step.Packet - 1; step.Kind == experiment.Arrival && before >= 0 && d.Packets[before].Lost && d.together(before, step.Packet) {
+			y += lineHeight + rowGap // where the lost one would have arrived
+		}
 		y = max(y, free[step.Side])
 		if d.withNotes && step.Note != "" {
 			y = max(y, notesFree)
@@ -155,13 +158,26 @@ func (d *drawing) label(step experiment.Step) []string {
 		return wrap(step.Text, labelLetters)
 	}
 	p := &d.Packets[step.Packet]
-	if whole := p.Label() + ", " + p.Detail; p.Detail != "" && columns(whole) <= labelLetters {
-		return []string{whole}
+	switch rest := strings.TrimPrefix(step.Text, p.Label()); {
+	case columns(step.Text) <= labelLetters:
+		return []string{step.Text}
+	case columns(p.Label()) <= labelLetters:
+		return append([]string{p.Label()}, wrap(strings.TrimPrefix(rest, ","), labelLetters)...)
 	}
-	if columns(p.Label()) > labelLetters {
-		return append([]string{p.Name}, wrap(strings.TrimSuffix(fmt.Sprintf("PSN %d, %s", p.PSN, p.Detail), ", "), labelLetters)...)
+	return append([]string{p.Name}, wrap(strings.TrimPrefix(step.Text, p.Name), labelLetters)...)
+}
+
+// emphasise sets a packet's name in bold, and its fate in the colour of a warning.
+func emphasise(label *Node, p *experiment.Packet) {
+	rest, named := strings.CutPrefix(label.Text, p.Name)
+	rest, fated := strings.CutSuffix(rest, p.Fate)
+	if label.Text = ""; named {
+		label.add("tspan", "font-weight", "700").Text = p.Name
 	}
-	return append([]string{p.Label()}, wrap(p.Detail, labelLetters)...)
+	label.add("tspan").Text = rest
+	if fated && p.Fate != "" {
+		label.add("tspan", "font-weight", "700", "fill", inks[experiment.Bad]).Text = p.Fate
+	}
 }
 
 func (d *drawing) drawStep(group *Node, index int) {
@@ -173,13 +189,8 @@ func (d *drawing) drawStep(group *Node, index int) {
 	}
 	for i, line := range row.lines {
 		label := group.text(x, at.y+5+i*lineHeight, line, "text-anchor", anchor, "fill", colour)
-		if step.Kind != experiment.Send {
-			continue
-		}
-		if rest, named := strings.CutPrefix(line, d.Packets[step.Packet].Name); named {
-			label.Text = ""
-			label.add("tspan", "font-weight", "700").Text = d.Packets[step.Packet].Name
-			label.add("tspan").Text = rest
+		if step.Kind == experiment.Send {
+			emphasise(label, &d.Packets[step.Packet])
 		}
 	}
 	switch step.Kind {
@@ -208,24 +219,19 @@ func (d *drawing) drawDeparture(group *Node, step experiment.Step, from point) {
 		to.y = d.rows[p.Arrivals[0]].y
 	}
 	middle := from.towards(to, 50)
-	group.line(from, middle, "stroke", inks[step.Tone], "stroke-width", "2")
+	drawPath(group, p, from, middle, inks[step.Tone])
 	if p.Lost {
 		group.add("path", "d", fmt.Sprintf("M%d %dm-6 -6l12 12m0 -12l-12 12", middle.x, middle.y), "stroke", inks[experiment.Bad], "stroke-width", "3")
 	}
-	if p.Fate == "" {
-		return
+}
+
+// drawPath draws a part of a packet's way, dashed if the link has tampered with it.
+func drawPath(group *Node, p *experiment.Packet, from, to point, colour string) {
+	style := []string{"stroke", colour, "stroke-width", "2"}
+	if p.Fate != "" {
+		style = append(style, "stroke-dasharray", "6 4")
 	}
-	x, anchor, tone := middle.x, "middle", experiment.Warning
-	if p.Lost {
-		x, anchor, tone = middle.x+12, "start", experiment.Bad
-		if step.Side == scenario.Responder {
-			x, anchor = middle.x-12, "end"
-		}
-	} else {
-		middle.y -= 12
-	}
-	group.text(x, middle.y+5, p.Fate, "text-anchor", anchor, "font-size", "13", "font-weight", "600", "fill", inks[tone],
-		"stroke", paper, "stroke-width", "4", "paint-order", "stroke")
+	group.line(from, to, style...)
 }
 
 // usualSlant keeps a lost packet parallel to the one that left just before or after it.
@@ -234,11 +240,17 @@ func (d *drawing) usualSlant(step experiment.Step) int {
 		if neighbour < 0 || neighbour >= len(d.Packets) {
 			continue
 		}
-		if p := d.Packets[neighbour]; len(p.Arrivals) > 0 && d.Steps[p.Sent].Side == step.Side && d.Steps[p.Sent].Time == step.Time {
+		if p := d.Packets[neighbour]; len(p.Arrivals) > 0 && d.together(neighbour, step.Packet) {
 			return d.rows[p.Arrivals[0]].y - d.rows[p.Sent].y
 		}
 	}
 	return leastSlant
+}
+
+// together reports whether two packets left in one burst.
+func (d *drawing) together(p, q int) bool {
+	a, b := d.Steps[d.Packets[p].Sent], d.Steps[d.Packets[q].Sent]
+	return a.Side == b.Side && a.Time == b.Time
 }
 
 func (d *drawing) drawArrival(group *Node, step experiment.Step, to point) {
@@ -246,7 +258,7 @@ func (d *drawing) drawArrival(group *Node, step experiment.Step, to point) {
 	sent := d.Steps[p.Sent]
 	from := point{rails[sent.Side], d.rows[p.Sent].y}.towards(point{to.x, d.rows[p.Arrivals[0]].y}, 50)
 	colour := inks[sent.Tone]
-	group.line(from, to, "stroke", colour, "stroke-width", "2")
+	drawPath(group, p, from, to, colour)
 	degrees := math.Round(math.Atan2(float64(to.y-from.y), float64(to.x-from.x)) * 180 / math.Pi)
 	group.add("path", "d", "M0 0l-12 -5v10z", "fill", colour, "transform", fmt.Sprintf("translate(%d %d) rotate(%.0f)", to.x, to.y, degrees))
 }
@@ -254,7 +266,7 @@ func (d *drawing) drawArrival(group *Node, step experiment.Step, to point) {
 func drawNote(group *Node, step experiment.Step, row row) {
 	start := rightRail + 12
 	if step.Side == scenario.Responder {
-		start += 16 + columns(row.lines[0])*17/2
+		start += 16 + columns(row.lines[0])*9
 	}
 	if start < ladderWidth {
 		group.line(point{start, row.y}, point{ladderWidth, row.y}, "stroke", rule, "stroke-dasharray", "2 4")

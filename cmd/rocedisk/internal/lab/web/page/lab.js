@@ -68,6 +68,7 @@ async function run(toEnd) {
     return;
   }
   record = outcome.record;
+  at = -1;
   const drawing = svgElement(outcome.ladder);
   cursor = svgElement({tag: "rect", attributes: [["class", "cursor"], ["width", "100%"], ["height", 26]]});
   drawing.prepend(cursor);
