@@ -7,9 +7,10 @@ import (
 )
 
 const (
-	// Eight tries of 134 ms: a second without progress ends a queue pair.
-	ackTimeoutCode = 15
-	retryCount     = 7
+	// Two timeouts of 537 ms: a second without progress ends a queue pair. Early
+	// resends mend the losses, and a shorter timeout would fire on a long path.
+	ackTimeoutCode = 17
+	retryCount     = 1
 	rnrRetryCount  = 7  // for ever; the requests' deadlines bound it
 	rnrTimerCode   = 12 // 0.64 ms
 	batchSize      = 64

@@ -26,7 +26,8 @@ type lane struct {
 	batch       postBatch
 	completions [batchSize]rdma.Completion
 	timer       *time.Timer   // fires no later than the earliest deadline
-	progressAt  time.Duration // of the last completion, or the end of idleness
+	heardAt     time.Duration // of the last completion
+	progressAt  time.Duration // the same, or the end of idleness if that is later
 	outage      string        // why the server is out of reach, if it is
 	ended       *Error
 }
@@ -85,9 +86,10 @@ func (l *lane) onCompletion() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	c := l.channel
-	if c == nil || c.stopped {
+	if c == nil {
 		return
 	}
+	// Even a stopped channel can have one more completion: that of a probe.
 	if l.drainLocked() {
 		l.stopLocked(outageOf(c.qp.Query().Err))
 	}
@@ -114,7 +116,8 @@ func (l *lane) drainLocked() (failed bool) {
 		}
 	}
 	if progress && c.carrying {
-		l.progressAt = l.disk.now()
+		l.heardAt = l.disk.now()
+		l.progressAt = l.heardAt
 	}
 	return failed
 }
@@ -168,6 +171,26 @@ func (l *lane) cutOff(why string) {
 	defer l.mu.Unlock()
 	l.stopLocked(why)
 	l.outage = why
+}
+
+// lastProgress returns when the lane began to wait for the server.
+func (l *lane) lastProgress() time.Duration {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.progressAt
+}
+
+// shareOutage takes on another lane's outage, unless this lane has heard from
+// the server since that began. An idle lane would not find out by itself.
+func (l *lane) shareOutage(why string, since time.Duration) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.heardAt <= since && l.outage == "" {
+		l.stopLocked(why)
+	}
+	if l.outage != "" {
+		l.outage, l.progressAt = why, max(l.heardAt, since)
+	}
 }
 
 // peerFailed takes the server's report that its end of a channel is in error.

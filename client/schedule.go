@@ -47,6 +47,7 @@ func (p *piece) isCommand() bool { return p.Op != blockdev.Read && p.Op != block
 // posted and how it ends. It does no I/O and reads no clock.
 type schedule struct {
 	pieces     []piece
+	oldest     int // index of the first piece that is not done
 	completing int // index of the piece that the next completion is for
 	next       int // index of the first waiting piece
 	finished   int // pieces that are done but still listed
@@ -71,7 +72,7 @@ func (s *schedule) take() (p *piece, fence bool) {
 		return nil, false
 	}
 	if s.commands > 0 || s.reads > 0 && p.Op != blockdev.Read {
-		for i := range s.pieces[:s.next] {
+		for i := s.oldest; i < s.next; i++ {
 			switch earlier := &s.pieces[i]; {
 			case earlier.state == done || !earlier.overlaps(p.Extent):
 			case earlier.isCommand(): // the server runs it beside the queue pair
@@ -113,7 +114,7 @@ func (s *schedule) complete(status rdma.Status, psn rdma.PSN) {
 
 // reply takes the server's reply to a command, and returns the request behind it.
 func (s *schedule) reply(id uint64, refusal *Error) (request Extent, found bool) {
-	for i := range s.pieces[:s.next] {
+	for i := s.oldest; i < s.next; i++ {
 		if p := &s.pieces[i]; p.id == id && p.state != done && p.isCommand() {
 			request, p.replied, p.refusal = p.job.Extent, true, refusal
 			s.finishCommand(p)
@@ -138,6 +139,9 @@ func (s *schedule) finish(p *piece, failure *Error, executed bool) {
 	}
 	p.state = done
 	s.finished++
+	for s.oldest < len(s.pieces) && s.pieces[s.oldest].state == done {
+		s.oldest++
+	}
 	s.onDone(p, failure, (executed || p.retried) && changesData(p.Op))
 	p.data, p.job = nil, nil
 }
@@ -151,7 +155,7 @@ func (s *schedule) tidy() {
 
 func (s *schedule) unlistFinished() {
 	s.pieces = slices.DeleteFunc(s.pieces, func(p piece) bool { return p.state == done })
-	s.finished, s.completing, s.next = 0, 0, 0
+	s.finished, s.oldest, s.completing, s.next = 0, 0, 0, 0
 	for ; s.next < len(s.pieces) && s.pieces[s.next].state != waiting; s.next++ {
 		if s.pieces[s.next].state != posted {
 			s.completing++

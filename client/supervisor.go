@@ -229,6 +229,9 @@ func (s *supervisor) connectLanes(ctx context.Context) error {
 		if err := l.connect(ctx, s.session, mtu, prove); err != nil {
 			if ctx.Err() == nil {
 				l.cutOff(err.Error())
+				for _, other := range s.disk.lanes {
+					other.shareOutage(err.Error(), l.lastProgress())
+				}
 			}
 			return err
 		}

@@ -194,8 +194,8 @@ func (r *requester) retry() {
 
 // goBack resends everything from unacked, through a smaller window.
 func (r *requester) goBack() {
-	if !r.recovering {
-		inUse := min(r.lossWindow, (r.high-r.unacked)*windowGrowth)
+	// A loss among a handful of packets says nothing against a larger window.
+	if inUse := min(r.lossWindow, (r.high-r.unacked)*windowGrowth); !r.recovering && inUse > minWindow*windowGrowth {
 		r.lossWindow = max(inUse/2, minWindow*windowGrowth)
 	}
 	r.recovering = true

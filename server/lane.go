@@ -69,7 +69,7 @@ func openLane(a *attachment, device *rdma.Device, request api.Connect, mtu rdma.
 			MTU:    mtu, DestQP: rdma.QPN(request.QPN), RecvPSN: rdma.PSN(request.PSN), SendPSN: psn,
 			MaxDestReadAtomic: api.MaxReadsInFlight,
 			// The client keeps the deadlines, so the server is as patient as RC allows.
-			MinRNRTimer: 12, Timeout: 15, RetryCount: 7, RNRRetry: 7,
+			MinRNRTimer: 12, Timeout: 17, RetryCount: 7, RNRRetry: 7,
 		})
 	}
 	if err == nil {
