@@ -23,6 +23,8 @@ type recorder struct {
 	link           link
 	// describe gives a posted request its number and its text.
 	describe func(rdma.Completion) (id uint64, text string)
+	// fetched, if set, describes what a Read or an atomic has brought back.
+	fetched  func(id uint64) string
 	posted   map[workKey]int // unfinished entries of Work
 	received map[uint64]int  // how many bytes each receive's buffer took
 }
@@ -122,6 +124,9 @@ func (r *recorder) completed(side scenario.Side, t *rdma.Trace) {
 	if c.Status == rdma.Success {
 		tone = Good
 		text = phrase(", ", text, when(receive, scenario.Bytes(c.Length)), when(c.HasImm, fmt.Sprint("imm ", c.Imm)))
+		if r.fetched != nil && (c.Op == rdma.OpRead || c.Op == rdma.OpFetchAdd || c.Op == rdma.OpCompareSwap) {
+			text += ", got " + r.fetched(c.ID)
+		}
 	}
 	if work.Done = r.add(t.Time, side, Completion, tone, text); work.Done == none {
 		return

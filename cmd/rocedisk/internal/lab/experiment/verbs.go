@@ -32,7 +32,7 @@ type end struct {
 func newVerbs(b *bench) (v *verbs, err error) {
 	v = &verbs{bench: b}
 	b.rec.Ends = [2]string{scenario.Requester.String(), scenario.Responder.String()}
-	b.rec.describe = v.describe
+	b.rec.describe, b.rec.fetched = v.describe, b.result
 	b.rec.memory.live = make([]byte, b.setup.Memory)
 	// A simulated device holds nothing but memory, so a failure needs no clean-up.
 	for side := range v.ends {
