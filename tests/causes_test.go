@@ -112,7 +112,7 @@ func TestUnansweredWriteIsExplainedAndMayHaveLanded(t *testing.T) {
 }
 
 func TestCleanDetachLogsNoError(t *testing.T) {
-	eachFront(t, func(t *testing.T, attach front) {
+	eachFront(t, func(t *testing.T, attach harness.Front) {
 		r := newRig(t)
 		path := filepath.Join(r.Dir, "errors")
 		d := r.attachOn(attach, "--error-log", path)

@@ -43,7 +43,7 @@ func TestImageIsCopiedInAndOutUnchanged(t *testing.T) {
 }
 
 func TestFioVerifiesMixedBlocksAtDepth32(t *testing.T) {
-	eachFront(t, func(t *testing.T, attach front) {
+	eachFront(t, func(t *testing.T, attach harness.Front) {
 		r := newRig(t)
 		where := attach(r.Host, r.server.Where).Where
 		job := r.StartFio(append([]string{

@@ -14,7 +14,7 @@ import (
 )
 
 func TestRevokedRangeFailsAndItsNeighboursDoNot(t *testing.T) {
-	eachFront(t, func(t *testing.T, attach front) {
+	eachFront(t, func(t *testing.T, attach harness.Front) {
 		const start, end = mib, mib + 64*kib
 		r := newRig(t)
 		d := r.attachOn(attach)
@@ -45,7 +45,7 @@ func TestRevokedRangeFailsAndItsNeighboursDoNot(t *testing.T) {
 }
 
 func TestRequestsBehindARefusedOneFailToo(t *testing.T) {
-	eachFront(t, func(t *testing.T, attach front) {
+	eachFront(t, func(t *testing.T, attach harness.Front) {
 		r := newRig(t)
 		d := r.attachOn(attach)
 		d.write(0, noise(1, 2*mib))
@@ -167,39 +167,33 @@ func TestRekeyFailsOneRequest(t *testing.T) {
 }
 
 func TestQPErrorFlushesWhatIsInFlight(t *testing.T) {
-	t.Parallel()
-	for policy, flushes := range map[string]bool{"fail": true, "retry": false} {
-		t.Run(policy, func(t *testing.T) {
-			t.Parallel()
-			r := newRig(t)
-			d := r.attach("--on-error", policy)
-			d.works()
-			r.fault("qp-error")
-			harness.Eventually(t, "new queue pairs", func() bool {
-				lanes := r.region().Attachments[0].Lanes
-				return !slices.ContainsFunc(lanes, func(lane api.Lane) bool { return lane.State != "RTS" })
-			})
-			d.works()
-
-			// Lost packets keep the write in flight, and the second fault lets
-			// no other queue pair carry it before the link is back.
-			r.fault("clear")
-			r.fault("link", "--drop", "100%")
-			write := &nbdCall{command: nbdWrite, data: noise(1, 4*kib)}
-			d.nbd().start(write)
-			r.fault("qp-error", "--after", "100ms", "--for", "2s")
-			harness.Eventually(t, "the fault to strike", func() bool { return r.faults()[1].Hits > 0 })
-			r.fault("clear")
-			if err := write.wait(); flushes {
-				wantEIO(t, "a write in flight", err)
-				mentions(t, err.Error(), "inject")
-			} else {
-				check(t, err)
-				d.holds(0, write.data)
-			}
-			d.works()
+	eachPolicy(t, func(t *testing.T, r *rig, d *disk, flushes bool) {
+		d.works()
+		r.fault("qp-error")
+		harness.Eventually(t, "new queue pairs", func() bool {
+			lanes := r.region().Attachments[0].Lanes
+			return !slices.ContainsFunc(lanes, func(lane api.Lane) bool { return lane.State != "RTS" })
 		})
-	}
+		d.works()
+
+		// Lost packets keep the write in flight, and the second fault lets
+		// no other queue pair carry it before the link is back.
+		r.fault("clear")
+		r.fault("link", "--drop", "100%")
+		write := &nbdCall{command: nbdWrite, data: noise(1, 4*kib)}
+		d.nbd().start(write)
+		r.fault("qp-error", "--after", "100ms", "--for", "2s")
+		harness.Eventually(t, "the fault to strike", func() bool { return r.faults()[1].Hits > 0 })
+		r.fault("clear")
+		if err := write.wait(); flushes {
+			wantEIO(t, "a write in flight", err)
+			mentions(t, err.Error(), "inject")
+		} else {
+			check(t, err)
+			d.holds(0, write.data)
+		}
+		d.works()
+	})
 }
 
 func TestEachLinkFaultStrikesAndHarmsNoData(t *testing.T) {

@@ -51,7 +51,7 @@ func wantEmpty(t *testing.T, dir string) {
 }
 
 func TestSameCommandWorksAfterKill9(t *testing.T) {
-	eachFront(t, func(t *testing.T, attach front) {
+	eachFront(t, func(t *testing.T, attach harness.Front) {
 		r := newRig(t)
 		bystander := newRig(t).attachOn(attach)
 		scratch := t.TempDir()
@@ -76,7 +76,7 @@ func TestSameCommandWorksAfterKill9(t *testing.T) {
 }
 
 func TestSIGTERMWithOpenFilesLeavesNothingBehind(t *testing.T) {
-	eachFront(t, func(t *testing.T, attach front) {
+	eachFront(t, func(t *testing.T, attach harness.Front) {
 		if result := terminateWhileReading(t, attach, "1m", "--delay", "1ms"); result.Status != 0 {
 			t.Errorf("got %s", result)
 		}
@@ -85,10 +85,10 @@ func TestSIGTERMWithOpenFilesLeavesNothingBehind(t *testing.T) {
 
 // A block device can wait up to --io-timeout to save what the kernel has cached.
 func TestSIGTERMInAnOutageLeavesNothingBehind(t *testing.T) {
-	eachFront(t, func(t *testing.T, attach front) { terminateWhileReading(t, attach, "3s", "--drop", "100%") })
+	eachFront(t, func(t *testing.T, attach harness.Front) { terminateWhileReading(t, attach, "3s", "--drop", "100%") })
 }
 
-func terminateWhileReading(t *testing.T, attach front, ioTimeout string, linkFault ...string) harness.Result {
+func terminateWhileReading(t *testing.T, attach harness.Front, ioTimeout string, linkFault ...string) harness.Result {
 	r := newRig(t)
 	scratch := t.TempDir()
 	r.Host = r.With("TMPDIR=" + scratch)

@@ -35,7 +35,7 @@ func TestPromise1DataMovesOnlyByRDMA(t *testing.T) {
 func TestPromise2SuccessMeansTheServerHasIt(t *testing.T) {
 	t.Parallel()
 	t.Run("no cache", func(t *testing.T) {
-		eachFront(t, func(t *testing.T, attach front) {
+		eachFront(t, func(t *testing.T, attach harness.Front) {
 			r, image := imageRig(t, t.TempDir())
 			d := r.attachOn(attach)
 			data := noise(1, mib)
@@ -71,31 +71,25 @@ func TestPromise2SuccessMeansTheServerHasIt(t *testing.T) {
 }
 
 func TestPromise3AnErrorFailsRequestsNeverTheDevice(t *testing.T) {
-	t.Parallel()
-	for policy, flushes := range map[string]bool{"fail": true, "retry": false} {
-		t.Run(policy, func(t *testing.T) {
-			t.Parallel()
-			r := newRig(t)
-			d := r.attach("--on-error", policy)
-			before := r.region().Attachments[0].Lanes
-			refused, behind := r.refuseOneOfAQueue(d)
-			wantEIO(t, "the refused write", refused.err)
-			d.holds(refused.offset, make([]byte, len(refused.data)))
-			for _, call := range behind {
-				if flushes {
-					wantEIO(t, "a write behind it", call.err)
-					d.holds(call.offset, make([]byte, len(call.data)))
-				} else {
-					check(t, call.err)
-					d.holds(call.offset, call.data)
-				}
+	eachPolicy(t, func(t *testing.T, r *rig, d *disk, flushes bool) {
+		before := r.region().Attachments[0].Lanes
+		refused, behind := r.refuseOneOfAQueue(d)
+		wantEIO(t, "the refused write", refused.err)
+		d.holds(refused.offset, make([]byte, len(refused.data)))
+		for _, call := range behind {
+			if flushes {
+				wantEIO(t, "a write behind it", call.err)
+				d.holds(call.offset, make([]byte, len(call.data)))
+			} else {
+				check(t, call.err)
+				d.holds(call.offset, call.data)
 			}
-			d.works()
-			if slices.EqualFunc(before, r.region().Attachments[0].Lanes, func(a, b api.Lane) bool { return a.QPN == b.QPN }) {
-				t.Error("no queue pair is new")
-			}
-		})
-	}
+		}
+		d.works()
+		if slices.EqualFunc(before, r.region().Attachments[0].Lanes, func(a, b api.Lane) bool { return a.QPN == b.QPN }) {
+			t.Error("no queue pair is new")
+		}
+	})
 }
 
 const writesBehind = 7
@@ -120,7 +114,7 @@ func (r *rig) refuseOneOfAQueue(d *disk) (refused *nbdCall, behind []*nbdCall) {
 }
 
 func TestPromise4NothingHangs(t *testing.T) {
-	eachFront(t, func(t *testing.T, attach front) {
+	eachFront(t, func(t *testing.T, attach harness.Front) {
 		const timeout = 3 * time.Second
 		r := newRig(t)
 		d := r.attachOn(attach, "--io-timeout", timeout.String())
@@ -148,7 +142,7 @@ func TestPromise4NothingHangs(t *testing.T) {
 func TestPromise5NeverWrongData(t *testing.T) {
 	t.Parallel()
 	t.Run("lost contents", func(t *testing.T) {
-		eachFront(t, func(t *testing.T, attach front) {
+		eachFront(t, func(t *testing.T, attach harness.Front) {
 			r := newRig(t)
 			d := r.attachOn(attach)
 			d.write(0, noise(1, 4*kib))

@@ -19,17 +19,25 @@ const (
 	regionSize = 64 * mib
 )
 
-// A front is one of harness.Host's Attach methods.
-type front func(host harness.Host, target string, args ...string) *harness.Process
-
-func eachFront(t *testing.T, test func(*testing.T, front)) {
+func eachFront(t *testing.T, test func(*testing.T, harness.Front)) {
 	t.Parallel()
-	for name, attach := range map[string]front{
-		"nbd": harness.Host.AttachNBD, "fuse": harness.Host.AttachFUSE, "device": harness.Host.AttachDevice,
-	} {
+	for name, attach := range harness.Fronts {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			test(t, attach)
+		})
+	}
+}
+
+// eachPolicy runs a test on a disk with each --on-error. flushes tells whether
+// the requests behind a refused one are to fail.
+func eachPolicy(t *testing.T, test func(t *testing.T, r *rig, d *disk, flushes bool)) {
+	t.Parallel()
+	for _, policy := range []string{"fail", "retry"} {
+		t.Run(policy, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t)
+			test(t, r, r.attach("--on-error", policy), policy == "fail")
 		})
 	}
 }
@@ -86,7 +94,7 @@ func (r *rig) attach(flags ...string) *disk {
 	return r.attachOn(harness.Host.AttachNBD, flags...)
 }
 
-func (r *rig) attachOn(attach front, flags ...string) *disk {
+func (r *rig) attachOn(attach harness.Front, flags ...string) *disk {
 	r.t.Helper()
 	return openDisk(r.t, attach(r.Host, r.server.Where, flags...))
 }

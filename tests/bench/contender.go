@@ -67,15 +67,12 @@ func (b *bench) veth() route {
 	return route{server.With("ROCEDISK_TOKEN=bench"), client.With("ROCEDISK_TOKEN=bench")}
 }
 
-// A front is one of harness.Host's Attach methods.
-type front func(host harness.Host, target string, args ...string) *harness.Process
-
 func (b *bench) serve(r route, flags ...string) *harness.Process {
 	return r.server.Serve(slices.Concat([]string{"--size", strconv.FormatInt(b.size, 10)}, flags, b.serveFlags)...)
 }
 
 // rocedisk is fio on a front end. The flags go to both serve and attach.
-func (b *bench) rocedisk(r route, attach front, flags ...string) *contender {
+func (b *bench) rocedisk(r route, attach harness.Front, flags ...string) *contender {
 	server := b.serve(r, flags...)
 	client := attach(r.client, server.Where, slices.Concat(flags, b.attachFlags)...)
 	b.fill(r.client, client.Where)

@@ -87,6 +87,8 @@ func (b *bench) manyClients() {
 		var jobs []string
 		for _, client := range clients {
 			jobs = append(jobs, b.fioJob(w, client.Where, 4*b.duration)...)
+			// So many buffers take a while to fault in.
+			jobs = append(jobs, fmt.Sprintf("--ramp_time=%dms", 2*b.duration.Milliseconds()))
 		}
 		var total sample
 		var each series

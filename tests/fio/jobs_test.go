@@ -44,12 +44,7 @@ type stand struct {
 	server, client *harness.Process
 }
 
-// A front is one of harness.Host's Attach methods.
-type front func(host harness.Host, target string, args ...string) *harness.Process
-
-var fronts = map[string]front{"nbd": harness.Host.AttachNBD, "fuse": harness.Host.AttachFUSE, "device": harness.Host.AttachDevice}
-
-func newStand(host harness.Host, attach front, flags ...string) stand {
+func newStand(host harness.Host, attach harness.Front, flags ...string) stand {
 	host.T.Helper()
 	server := host.Serve("--size", "64M")
 	client := attach(host, server.Where, flags...)
@@ -101,7 +96,7 @@ func checkReport(t *testing.T, report []harness.FioJob, errors map[string]betwee
 func TestJobsPassWithTheirFaults(t *testing.T) {
 	t.Parallel()
 	for _, j := range jobs {
-		for name, attach := range fronts {
+		for name, attach := range harness.Fronts {
 			t.Run(j.name+"/"+name, func(t *testing.T) {
 				t.Parallel()
 				s := newStand(harness.Local(t), attach, "--on-error", j.policy)
@@ -123,7 +118,7 @@ func TestOutageJobCountsErrorsBeyondTheTimeout(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			host := harness.Local(t)
-			s := newStand(host, fronts[name], "--io-timeout", "2s", "--error-log", "errors")
+			s := newStand(host, harness.Fronts[name], "--io-timeout", "2s", "--error-log", "errors")
 			fio := s.StartFio(harness.FioJobFile("outage", s.client.Where))
 			// Timed by progress, where the header's command goes by the clock.
 			harness.Eventually(t, "the paced writes to start", func() bool { return s.region().BytesWritten > 32*mib+mib/2 })

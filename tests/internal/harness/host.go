@@ -80,6 +80,12 @@ func (h Host) Attach(target string, args ...string) *Process {
 	return h.Start("rocedisk", append([]string{"attach", target}, args...)...).Ready()
 }
 
+// A Front attaches a target on one kind of front end.
+type Front func(host Host, target string, args ...string) *Process
+
+// Fronts are the front ends, by name.
+var Fronts = map[string]Front{"nbd": Host.AttachNBD, "fuse": Host.AttachFUSE, "device": Host.AttachDevice}
+
 // AttachNBD attaches on a new Unix socket. Where is its URI.
 func (h Host) AttachNBD(target string, args ...string) *Process {
 	h.T.Helper()
