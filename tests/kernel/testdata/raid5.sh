@@ -1,0 +1,2 @@
+. /share/raid.sh
+survives_a_server 5 3
