@@ -5,5 +5,5 @@ cd "$(dirname "$0")/../.."
 
 grep -rHo --include '*_test.go' '^func Fuzz[[:alnum:]_]*' . | while IFS=': ' read -r file _ target; do
 	echo "$target in ${file%/*}"
-	go test -run '^$' -fuzz "^$target\$" -fuzztime "${1:-30s}" "${file%/*}"
+	go test -run '^$' -fuzz "^$target\$" -fuzztime "${1:-30s}" -fuzzminimizetime 1s "${file%/*}"
 done
