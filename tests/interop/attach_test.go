@@ -48,7 +48,7 @@ func (l *lab) testAttach(t *testing.T) {
 		clear(want[40001:][:999])
 
 		addr := netip.AddrPortFrom(link.host, rdma.Port).String()
-		l.startOnHost(t, "rocedisk", "serve", "--listen", addr, "--size", fmt.Sprint(regionSize), "--token-file", dir+"/token").Ready()
+		l.startRocedisk(t, "serve", "--listen", addr, "--size", fmt.Sprint(regionSize), "--token-file", dir+"/token").Ready()
 		withOurClient := func(command string) {
 			l.runOnHost(t, "rocedisk", "attach", addr, "--token-file", dir+"/token", "--nbd", "unix:"+dir+"/nbd", "--run", command)
 		}

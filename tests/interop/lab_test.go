@@ -146,10 +146,10 @@ func (l *lab) openDevice(t *testing.T, addr netip.Addr, trace func(*rdma.Trace))
 	return device
 }
 
-// startOnHost starts a program on the host side of the cable.
-func (l *lab) startOnHost(t *testing.T, program string, args ...string) *harness.Process {
+// startRocedisk starts the binary on the host side of the cable.
+func (l *lab) startRocedisk(t *testing.T, args ...string) *harness.Process {
 	t.Helper()
-	return harness.Local(t).Start("nsenter", l.enter(t, program, args)...)
+	return harness.Local(t).Start("nsenter", l.enter(t, "rocedisk", args)...)
 }
 
 func (l *lab) enter(t *testing.T, program string, args []string) []string {

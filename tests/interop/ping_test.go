@@ -29,7 +29,7 @@ func (l *lab) startRping(t *testing.T, options string) *script {
 
 // pingOurServer runs the stock client, which compares what comes back.
 func (l *lab) pingOurServer(t *testing.T, link link, count, size int) {
-	server := l.startOnHost(t, "rocedisk", "ping", "--listen", link.host.String()).Ready()
+	server := l.startRocedisk(t, "ping", "--listen", link.host.String()).Ready()
 	output := l.run(t, fmt.Sprintf("rping -c -v -V -a %s -C %d -S %d >/tmp/pings; cut -c 1-30 /tmp/pings", link.host, count, size))
 	contains(t, output, fmt.Sprintf("ping data: rdma-ping-%d: ", count-1))
 	if result := server.Stop(); !strings.HasSuffix(result.Stdout, fmt.Sprintf("pings served: %d\n", count)) || result.Stderr != "" {
@@ -39,7 +39,11 @@ func (l *lab) pingOurServer(t *testing.T, link link, count, size int) {
 
 // pingRping runs our client against the stock server, which ends when it is told of the disconnection.
 func (l *lab) pingRping(t *testing.T, link link, count, size int) {
-	server := l.startRping(t, fmt.Sprintf("-a %s -S %d >/tmp/pings", link.guest, size))
+	options := fmt.Sprintf("-S %d >/tmp/pings", size)
+	if link.guest.Is6() {
+		options += " -a ::0" // by default it listens on IPv4 alone
+	}
+	server := l.startRping(t, options)
 	output := l.runOnHost(t, "rocedisk", "ping", link.guest.String(), "--timeout", "1m", "--count", fmt.Sprint(count), "--size", fmt.Sprint(size))
 	contains(t, output, fmt.Sprintf("pings verified: %d,", count))
 	contains(t, server.wait(t), "server DISCONNECT EVENT")
@@ -82,14 +86,14 @@ func (l *lab) testLostCMMessage(t *testing.T) {
 }
 
 func (l *lab) testRejection(t *testing.T) {
-	server := l.startOnHost(t, "rocedisk", "ping", "--listen", "::").Ready()
+	server := l.startRocedisk(t, "ping", "--listen", "::").Ready()
 	contains(t, l.run(t, "! rping -c -p 9 -a "+guest.HostIPv4), "RDMA_CM_EVENT_REJECTED, error 8")
 	for _, host := range []string{guest.HostIPv4, guest.HostIPv6} {
 		contains(t, l.run(t, "rping -c -v -V -C 1 -a "+host), "ping data: rdma-ping-0: ")
 	}
 	server.Stop()
 
-	result := l.startOnHost(t, "rocedisk", "ping", guest.GuestIPv4, "--port", "9", "--timeout", "1m").Wait()
+	result := l.startRocedisk(t, "ping", guest.GuestIPv4, "--port", "9", "--timeout", "1m").Wait()
 	if result.Status != 1 || !strings.Contains(result.Stderr, "no listener on port 9") {
 		t.Error(result)
 	}
