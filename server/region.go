@@ -122,7 +122,7 @@ func (s *Server) addRegion(spec api.RegionSpec, locate locator) (*region, error)
 		return nil, err
 	}
 	r := &region{spec: spec, admitting: newGate()}
-	if err := r.open(locate, s.admitMemory); err != nil {
+	if err := s.openStore(r, locate); err != nil {
 		return nil, refuse(asRefusal(api.CodeBadRequest, err).Code, "region %s: %v", spec.Name, err)
 	}
 	s.mu.Lock()
@@ -149,16 +149,18 @@ func (s *Server) checkRoomFor(name string) error {
 	return nil
 }
 
-func (r *region) open(locate locator, admit store.Admit) (err error) {
+func (s *Server) openStore(r *region, locate locator) (err error) {
 	if r.spec.File == "" {
-		r.store, err = store.NewMemory(r.spec.Size, admit)
+		r.store, err = store.NewMemory(r.spec.Size, s.admitMemory)
 		return err
 	}
 	dir, name, err := locate(r.spec.File)
 	if err != nil {
 		return err
 	}
-	r.store, err = store.OpenImage(store.ImageConfig{Dir: dir, Name: name, Size: r.spec.Size, ReadOnly: r.spec.ReadOnly, Admit: admit})
+	r.store, err = store.OpenImage(store.ImageConfig{
+		Dir: dir, Name: name, Size: r.spec.Size, ReadOnly: r.spec.ReadOnly, Admit: s.admitMemory, Simulated: s.config.Device.Sim != nil,
+	})
 	if err != nil {
 		return err
 	}

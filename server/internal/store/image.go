@@ -18,6 +18,7 @@ type image struct {
 	data        []byte
 	readOnly    bool
 	inMemory    bool
+	tripwire    *tripwire
 	stop        chan struct{}
 	watcher     sync.WaitGroup
 
@@ -25,9 +26,14 @@ type image struct {
 	// once, so a concurrent sync could succeed before the failure is recorded.
 	syncing sync.Mutex
 
+	// inspecting keeps an event together with the size that goes with it.
+	inspecting sync.Mutex
+	resizing   bool
+
 	mu      sync.Mutex
 	sidecar sidecar
-	intact  int64 // the shortest that the file has been seen
+	size    int64 // of the file, when last seen
+	intact  int64 // how much of the mapping still holds what was written
 	failure error
 }
 
@@ -98,6 +104,7 @@ func (m *image) failLocked(err error) {
 func (m *image) watch() {
 	ticker := time.NewTicker(aliveInterval)
 	defer ticker.Stop()
+	defer m.tripwire.stop()
 	for {
 		select {
 		case <-m.stop:
@@ -115,23 +122,36 @@ func (m *image) watch() {
 // inspect notices what other programs have done to the file, and returns how
 // much of it is still ours.
 func (m *image) inspect() (intact int64) {
+	m.inspecting.Lock()
+	defer m.inspecting.Unlock()
+	changed := m.tripwire.take()
 	stat, err := m.stat()
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	switch size := int64(stat.Size); {
+	size, before := int64(stat.Size), m.size
+	switch {
 	case err != nil:
 		m.failLocked(err)
+		return m.intact
 	case size < m.intact:
 		// Past the end the mapping faults by itself, but the rest of the last page
 		// reads as zeroes, and so would everything if the file grew again.
-		m.intact = pageFloor(size)
-		m.failLocked(errors.Join(
-			fmt.Errorf("the image was cut to %d bytes while it was served", size),
-			unix.Mprotect(m.data[m.intact:], unix.PROT_NONE)))
+		m.loseLocked(pageFloor(size), fmt.Errorf("the image was cut to %d bytes while it was served", size))
+	case changed && !m.resizing && (size == before || m.failure != nil):
+		m.loseLocked(0, errors.New("another program wrote to the image while it was served"))
 	case stat.Nlink == 0 && !m.readOnly:
 		m.failLocked(errors.New("the image was deleted or replaced while it was served"))
 	}
+	// A new size can show a moment before its event.
+	m.size, m.resizing = size, size != before && !changed
 	return m.intact
+}
+
+// loseLocked makes every access from offset on fail, so that none returns other
+// bytes than were written.
+func (m *image) loseLocked(offset int64, why error) {
+	m.intact = min(m.intact, offset)
+	m.failLocked(errors.Join(why, unix.Mprotect(m.data[m.intact:], unix.PROT_NONE)))
 }
 
 func (m *image) Sync() error {
@@ -142,7 +162,8 @@ func (m *image) Sync() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if err != nil {
-		m.failLocked(fmt.Errorf("a sync of the image failed: %w", err))
+		// The kernel may now drop the pages that it could not write, and bring back older ones.
+		m.loseLocked(0, fmt.Errorf("a sync of the image failed: %w", err))
 	}
 	return m.failure
 }
@@ -158,10 +179,14 @@ func (m *image) Zero(offset, length int64) error {
 var zeroes [256 << 10]byte
 
 func (m *image) clear(mode uint32, offset, length int64) error {
-	end := offset + length
-	if end > m.inspect() {
+	if offset+length > m.inspect() {
 		return m.Failure()
 	}
+	return m.tripwire.stepOver(func() error { return m.clearFile(mode, offset, length) })
+}
+
+func (m *image) clearFile(mode uint32, offset, length int64) error {
+	end := offset + length
 	err := unix.Fallocate(m.fd(), mode|unix.FALLOC_FL_KEEP_SIZE, offset, length)
 	if !errors.Is(err, unix.EOPNOTSUPP) && !errors.Is(err, unix.EINTR) {
 		return os.NewSyscallError("fallocate", err)
@@ -188,6 +213,9 @@ func (m *image) Close() error {
 func (m *image) release() (err error) {
 	if m.data != nil {
 		err = unix.Munmap(m.data)
+	}
+	if m.tripwire != nil {
+		err = errors.Join(err, m.tripwire.events.Close())
 	}
 	for _, file := range []*os.File{m.sidecarFile, m.file} {
 		if file != nil {

@@ -23,6 +23,9 @@ type ImageConfig struct {
 	// ReadOnly writes neither the image nor its sidecar.
 	ReadOnly bool
 	Admit    Admit
+	// Simulated looks for other programs' changes only on a timer, since virtual
+	// time stands still while a goroutine waits for the kernel.
+	Simulated bool
 }
 
 // OpenImage maps a raw image, which it makes if need be, and locks it against
@@ -41,6 +44,9 @@ func OpenImage(config ImageConfig) (Store, error) {
 		return nil, fmt.Errorf("image %q: %w", path, err)
 	}
 	m.watcher.Go(m.watch)
+	if !config.Simulated {
+		m.watcher.Go(func() { m.tripwire.watch(func() { m.inspect() }) })
+	}
 	return m, nil
 }
 
@@ -88,13 +94,17 @@ func (m *image) open(config ImageConfig) (err error) {
 	if err := m.loadLineage(fingerprintOf(&found)); err != nil {
 		return err
 	}
-	if err := m.mapFile(size); err != nil || m.readOnly {
+	if err := m.mapFile(size); err != nil {
 		return err
 	}
-	if size > int64(found.Size) {
+	if m.size = int64(found.Size); size > m.size && !m.readOnly {
 		if err := errors.Join(m.file.Truncate(size), m.file.Sync()); err != nil {
 			return err
 		}
+		m.size = size
+	}
+	if m.tripwire, err = newTripwire(m.fd()); err != nil || m.readOnly {
+		return err
 	}
 	if err := m.saveLocked(); err != nil || len(created) == 0 {
 		return err

@@ -217,6 +217,9 @@ func TestFailedSyncIsNeverForgotten(t *testing.T) {
 	wantError(t, s.Sync(), "a sync of the image failed")
 	check(errors.Join(unix.Dup3(good, s.fd(), 0), unix.Close(good), unix.Close(broken)))
 	wantError(t, s.Sync(), "a sync of the image failed")
+	if !faults(func() { s.Bytes()[0]++ }) {
+		t.Fatal("after a failed sync the mapping may hold older data, and must fault")
+	}
 	kill(s)
 
 	next := openAt(path)
@@ -231,13 +234,38 @@ func TestImageThatWasCutStaysLostWhenItGrowsAgain(t *testing.T) {
 	s := openAt(path)
 	check(os.Truncate(path, pageSize+1))
 	wantError(t, s.Sync(), "cut to")
-	check(os.Truncate(path, testSize))
-	wantError(t, s.Zero(pageSize, 1), "cut to")
 	var sink [1]byte
 	if faults(func() { copy(sink[:], s.Bytes()[pageSize-1:]) }) || !faults(func() { copy(sink[:], s.Bytes()[pageSize+1:]) }) {
 		t.Fatal("exactly the pages from the cut on must fault")
 	}
+	check(os.Truncate(path, testSize))
+	wantError(t, s.Zero(pageSize, 1), "cut to")
+	if !faults(func() { copy(sink[:], s.Bytes()[pageSize+1:]) }) {
+		t.Fatal("the pages from the cut on must still fault")
+	}
 	wantError(t, s.Close(), "cut to")
+}
+
+func TestImageThatAnotherProgramChangesIsLost(t *testing.T) {
+	for name, change := range map[string]func(path string){
+		"cut and grown again": func(path string) { check(errors.Join(os.Truncate(path, 0), os.Truncate(path, testSize))) },
+		"written in place": func(path string) {
+			file := must(os.OpenFile(path, os.O_WRONLY, 0))
+			must(file.WriteString("other"))
+			check(file.Close())
+		},
+	} {
+		path := imagePath(t)
+		s := openAt(path)
+		copy(s.Bytes(), "ours")
+		check(errors.Join(s.Trim(pageSize, pageSize), s.Zero(2*pageSize, 5), s.Sync()))
+		change(path)
+		var sink [1]byte
+		if s.Sync() == nil || !faults(func() { copy(sink[:], s.Bytes()) }) {
+			t.Errorf("%s: the image is still served", name)
+		}
+		wantError(t, s.Close(), "while it was served")
+	}
 }
 
 func TestDeletedImageCannotBeSynced(t *testing.T) {
