@@ -76,6 +76,9 @@ func (cq *CQ) Wait(ctx context.Context, out []Completion) (int, error) {
 		if n, err := cq.Poll(out); n > 0 || err != nil || len(out) == 0 {
 			return n, err
 		}
+		if loop := cq.device.loop; loop != nil {
+			loop.takeOver()
+		}
 		select {
 		case <-cq.changed:
 		case <-cq.device.closing:

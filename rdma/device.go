@@ -51,7 +51,7 @@ type link interface {
 	Addr() netip.AddrPort
 	FD() int
 	Buffer() int
-	Receive(deliver func(flow *wire.Flow, position uint16, packet []byte)) bool
+	Receive(deliver func(flow *wire.Flow, position uint16, packet []byte))
 	Reserve(flow *wire.Flow, size int) (id uint16)
 	Queue(flow *wire.Flow, head, payload, trailer []byte)
 	Flush()

@@ -6,14 +6,19 @@ import (
 )
 
 // standbyInterval is how soon a device's own goroutine takes over from a
-// [Poller] that has gone quiet.
-const standbyInterval = 2 * time.Millisecond
+// [Poller] that has gone quiet. Each look wakes a thread, so they are rare.
+const standbyInterval = 50 * time.Millisecond
+
+// largeBatch is the number of packets in a turn that pays for a wake-up. After
+// one the loop sleeps at once, which frees a core for whoever sent them.
+const largeBatch = 12
 
 // A packetLoop is the goroutine that runs a device when no Poller does.
 type packetLoop struct {
 	device  *Device
 	poller  *Poller
 	stopped chan struct{}
+	needed  chan struct{} // ends a standby early
 	// driven is set by each outside poll. The loop then keeps off the socket,
 	// where every packet would wake it for nothing.
 	driven atomic.Bool
@@ -27,14 +32,14 @@ func (d *Device) startLoop() error {
 	if err != nil {
 		return err
 	}
-	d.loop = &packetLoop{device: d, poller: poller, stopped: make(chan struct{})}
+	d.loop = &packetLoop{device: d, poller: poller, stopped: make(chan struct{}), needed: make(chan struct{}, 1)}
 	go d.loop.run()
 	return nil
 }
 
 func (l *packetLoop) run() {
 	defer close(l.stopped)
-	d, socket := l.device, []*Device{l.device}
+	d, socket, standby := l.device, []*Device{l.device}, time.NewTimer(never)
 	for {
 		select {
 		case <-d.closing:
@@ -42,16 +47,20 @@ func (l *packetLoop) run() {
 		default:
 		}
 		if l.driven.Swap(false) {
-			l.poller.sleep(l.poller.watch(nil, -1, 0), standbyInterval)
+			standby.Reset(standbyInterval)
+			select {
+			case <-standby.C:
+			case <-l.needed:
+			}
 			continue
 		}
-		traffic := d.turn()
+		packets := d.turn()
 		// Announce the sleep before reading the deadline, so that a verb which
 		// moves it earlier is seen by one side or the other.
 		l.sleepsUntil.Store(int64(never))
 		deadline := d.deadline.Load()
 		l.sleepsUntil.Store(deadline)
-		l.poller.wait(l.poller.watch(socket, -1, 0), time.Duration(deadline), traffic)
+		l.poller.wait(l.poller.watch(socket, -1, 0), time.Duration(deadline), packets > 0 && packets < largeBatch)
 		l.sleepsUntil.Store(0)
 	}
 }
@@ -63,7 +72,17 @@ func (l *packetLoop) wakeBy(deadline time.Duration) {
 	}
 }
 
+// takeOver ends a standby, for a caller that is about to wait without polling.
+func (l *packetLoop) takeOver() {
+	l.driven.Store(false)
+	select {
+	case l.needed <- struct{}{}:
+	default:
+	}
+}
+
 func (l *packetLoop) stop() {
+	l.takeOver()
 	l.poller.Wake()
 	<-l.stopped
 	_ = l.poller.Close()

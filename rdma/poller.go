@@ -22,7 +22,7 @@ const (
 // descriptor of its own. Waking another thread costs more than a round trip on
 // a fast link, and this saves two such hand-offs per request. Using one is
 // optional: a device's own goroutine stands by while [Device.Poll] is being
-// called, and takes over a few milliseconds after the last call.
+// called, and takes over within 100 ms of the last call, or at a [CQ.Wait].
 //
 // Only Wake may be called from other goroutines.
 type Poller struct {
@@ -92,7 +92,7 @@ func (p *Poller) wait(fds []unix.PollFd, deadline time.Duration, traffic bool) {
 		pollUntil = p.polling.until(now)
 	}
 	for now < pollUntil || now >= deadline {
-		if udp.Poll(fds[1:], 0) || now >= deadline || p.state.CompareAndSwap(pollerWoken, pollerAwake) {
+		if udp.Ready(fds[1:]) || now >= deadline || p.state.CompareAndSwap(pollerWoken, pollerAwake) {
 			return
 		}
 		udp.Yield() // the peer may be waiting for this very core
@@ -104,10 +104,11 @@ func (p *Poller) wait(fds []unix.PollFd, deadline time.Duration, traffic bool) {
 }
 
 func (p *Poller) sleep(fds []unix.PollFd, timeout time.Duration) {
-	if !p.state.CompareAndSwap(pollerAwake, pollerAsleep) {
-		timeout = 0
+	if p.state.CompareAndSwap(pollerAwake, pollerAsleep) {
+		udp.Sleep(fds, timeout)
+	} else {
+		udp.Ready(fds)
 	}
-	udp.Poll(fds, timeout)
 	p.state.Store(pollerAwake)
 	if fds[0].Revents != 0 {
 		var count [8]byte

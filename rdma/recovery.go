@@ -21,9 +21,9 @@ const (
 
 	// On a clean link silence more likely means a peer that is waiting for a
 	// core than a loss, so early resends are eager only for a while after one.
-	calmResendFloor  = 20 * time.Millisecond
+	calmResendFloor  = 50 * time.Millisecond
 	eagerResendFloor = 250 * time.Microsecond
-	eagerPeriod      = 250 * time.Millisecond
+	eagerPeriod      = 500 * time.Millisecond
 	maxBackoff       = 16
 )
 
@@ -100,11 +100,12 @@ func (r *requester) restartEarlyTimer() {
 	if r.qp.attr.NoEarlyResend {
 		return
 	}
-	now, floor := r.qp.device.now, calmResendFloor
+	now, expected := r.qp.device.now, r.roundTrip.smoothed+4*r.roundTrip.variation
+	patience := max(calmResendFloor, 2*expected)
 	if now < r.eagerUntil {
-		floor = eagerResendFloor
+		patience = max(eagerResendFloor, expected)
 	}
-	r.earlyDeadline = now + max(floor, r.roundTrip.smoothed+4*r.roundTrip.variation)<<r.backoff
+	r.earlyDeadline = now + patience<<r.backoff
 }
 
 // sent notes that the PSNs from next up to end have left.

@@ -176,13 +176,11 @@ func (p *simPort) Reserve(*wire.Flow, int) uint16 { return 0 }
 func (p *simPort) Flush()                         {}
 func (p *simPort) SendFailures() uint64           { return 0 }
 
-func (p *simPort) Receive(deliver func(*wire.Flow, uint16, []byte)) bool {
-	packet := p.arrived
-	if packet != nil {
+func (p *simPort) Receive(deliver func(*wire.Flow, uint16, []byte)) {
+	if packet := p.arrived; packet != nil {
 		p.arrived = nil
 		deliver(&packet.flow, 0, packet.bytes)
 	}
-	return packet != nil
 }
 
 func (p *simPort) Queue(flow *wire.Flow, head, payload, trailer []byte) {

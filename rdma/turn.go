@@ -37,17 +37,19 @@ func (d *Device) leave() {
 }
 
 // turn runs one batch to completion: packets in, timers, packets out, handlers.
-// It reports whether there was traffic.
-func (d *Device) turn() bool {
+// It returns the number of packets in and out.
+func (d *Device) turn() (packets uint64) {
 	d.enter()
 	if d.closed {
 		d.mu.Unlock()
-		return false
+		return 0
 	}
-	traffic := d.link.Receive(d.deliver)
+	before := d.counters[receivedPackets] + d.counters[sentPackets]
+	d.link.Receive(d.deliver)
 	d.releaseHeld()
 	d.runTimers()
-	traffic = d.transmit() || traffic
+	d.transmit()
+	packets = d.counters[receivedPackets] + d.counters[sentPackets] - before
 	deadline := d.setDeadline(false)
 	for d.notices.len() > 0 {
 		d.runNotice()
@@ -56,7 +58,7 @@ func (d *Device) turn() bool {
 	if d.loop != nil {
 		d.loop.wakeBy(deadline)
 	}
-	return traffic
+	return packets
 }
 
 func (d *Device) runNotice() {
@@ -101,11 +103,10 @@ func (d *Device) runTimers() {
 	}
 }
 
-// transmit gives each ready queue pair one go, and reports whether any had one.
-func (d *Device) transmit() bool {
+// transmit gives each ready queue pair one go.
+func (d *Device) transmit() {
 	d.settleOverruns()
-	waiting := d.ready.len()
-	for range waiting {
+	for range d.ready.len() {
 		qp := *d.ready.pop()
 		qp.ready = false
 		qp.responder.transmit()
@@ -117,5 +118,4 @@ func (d *Device) transmit() bool {
 	}
 	d.settleOverruns()
 	d.link.Flush()
-	return waiting > 0
 }

@@ -39,12 +39,11 @@ func (r *receiver) initSlots() {
 	}
 }
 
-// Receive hands one batch of waiting packets to deliver, without blocking, and
-// reports whether there were any. The arguments are valid during the call only;
-// position counts within a GRO train, and is the likeliest IPv4 ID.
-func (s *Socket) Receive(deliver func(flow *wire.Flow, position uint16, packet []byte)) bool {
-	n := recvmmsg(s.fd, s.incoming[:])
-	for i := range n {
+// Receive hands one batch of waiting packets to deliver, without blocking. The
+// arguments are valid during the call only; position counts within a GRO
+// train, and is the likeliest IPv4 ID.
+func (s *Socket) Receive(deliver func(flow *wire.Flow, position uint16, packet []byte)) {
+	for i := range recvmmsg(s.fd, s.incoming[:]) {
 		slot, message := &s.slots[i], &s.incoming[i]
 		data := slot.data[:message.length]
 		s.flow = wire.Flow{Dst: s.addr}
@@ -57,7 +56,6 @@ func (s *Socket) Receive(deliver func(flow *wire.Flow, position uint16, packet [
 		}
 		message.set(slot.name[:], slot.vector[:], slot.control[:])
 	}
-	return n > 0
 }
 
 func parseName(b []byte) (addr netip.AddrPort, scope uint32) {

@@ -132,7 +132,7 @@ func (s *Socket) Flush() {
 			sent += n
 		case errno == unix.EAGAIN && !waited:
 			waited = true
-			Poll([]unix.PollFd{{Fd: int32(s.fd), Events: unix.POLLOUT}}, sendPatience)
+			ppoll([]unix.PollFd{{Fd: int32(s.fd), Events: unix.POLLOUT}}, sendPatience)
 		default:
 			t := &s.trains[sent]
 			if t.refusedGSO(errno) {

@@ -58,7 +58,7 @@ func receive(t *testing.T, s *Socket, count int) (got []arrival) {
 		if time.Now().After(deadline) {
 			t.Fatalf("%d of %d packets arrived", len(got), count)
 		}
-		Poll([]unix.PollFd{{Fd: int32(s.FD()), Events: unix.POLLIN}}, time.Second)
+		Sleep([]unix.PollFd{{Fd: int32(s.FD()), Events: unix.POLLIN}}, time.Second)
 		s.Receive(func(flow *wire.Flow, position uint16, packet []byte) {
 			got = append(got, arrival{*flow, position, bytes.Clone(packet)})
 		})

@@ -7,7 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Calls that cannot block are raw, which spares the scheduler's bookkeeping.
+// These calls are raw, which spares the scheduler's bookkeeping.
 
 type mmsghdr struct {
 	header unix.Msghdr
@@ -37,14 +37,9 @@ func recvmmsg(fd int, messages []mmsghdr) int {
 	return int(n)
 }
 
-// Poll reports whether any of fds became ready within timeout. A signal ends it early.
-func Poll(fds []unix.PollFd, timeout time.Duration) bool {
+func ppoll(fds []unix.PollFd, timeout time.Duration) (ready bool) {
 	limit := unix.NsecToTimespec(int64(timeout))
-	if timeout > 0 {
-		n, _ := unix.Ppoll(fds, &limit, nil)
-		return n > 0
-	}
-	n, _, errno := unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(unsafe.SliceData(fds))), uintptr(len(fds)), uintptr(unsafe.Pointer(&limit)), 0, 0, 0)
+	n, _, errno := unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&fds[0])), uintptr(len(fds)), uintptr(unsafe.Pointer(&limit)), 0, 0, 0)
 	return errno == 0 && n > 0
 }
 

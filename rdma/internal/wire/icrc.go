@@ -6,25 +6,45 @@ import (
 	"math/bits"
 )
 
-// afterLRH is the CRC of the eight 0xFF bytes that stand in for InfiniBand's
-// local route header.
-const afterLRH = 0x2144df1c
+// hash/crc32 uses carry-less multiplication for 64 bytes or more, in steps of
+// 16, and a table for the rest. On a busy host that table is out of the cache,
+// and the headers would cost a quarter as much as a full payload.
+const (
+	foldMinimum = 64
+	foldStep    = 16
+)
 
 // An ICRC makes and checks invariant CRCs without allocating. The zero value
 // is ready, and is for one goroutine at a time.
 type ICRC struct {
-	masked  [ipv6Size + udpSize + BTHSize]byte
+	// masked holds foldMinimum zeroes, and then the start of the packet in hand.
+	masked  [3 * foldMinimum]byte
 	rewinds [64]struct {
 		distance int
 		factor   uint32
 	}
 }
 
-// begin returns the CRC through the end of the BTH of a packet of size bytes.
-func (c *ICRC) begin(f *Flow, id uint16, size int, bth []byte) uint32 {
-	b := append(f.appendHeaders(c.masked[:0], id, size, 0xff, 0xff), bth[:BTHSize]...)
-	b[len(b)-BTHSize+4] = 0xff
-	return crc32.Update(afterLRH, crc32.IEEETable, b)
+// sum returns the CRC through head, the start of a packet of size bytes.
+func (c *ICRC) sum(f *Flow, id uint16, size int, head []byte) uint32 {
+	// Eight 0xFF bytes stand in for InfiniBand's local route header. The first
+	// four only clear the CRC's register, and a clear register ignores zeroes:
+	// so any number of those can take their place, to make a length that folds.
+	b := append(c.masked[:foldMinimum], 0xff, 0xff, 0xff, 0xff)
+	b = f.appendHeaders(b, id, size, 0xff, 0xff)
+	bth, copied := len(b), BTHSize+(len(head)-BTHSize)%foldMinimum
+	b = append(b, head[:copied]...)
+	b[bth+4] = 0xff
+	const clearRegister = 0xffffffff
+	sum := crc32.Update(clearRegister, crc32.IEEETable, b[len(b)-max(foldMinimum, (len(b)-foldMinimum+foldStep-1)&-foldStep):])
+	return update(sum, head[copied:])
+}
+
+func update(sum uint32, b []byte) uint32 {
+	if len(b) == 0 {
+		return sum
+	}
+	return crc32.Update(sum, crc32.IEEETable, b)
 }
 
 // AppendTrailer appends to b the pad and the ICRC of the packet made of head
@@ -33,13 +53,8 @@ func (c *ICRC) AppendTrailer(b []byte, f *Flow, id uint16, head, payload []byte)
 	size := len(head) + len(payload)
 	pad := PadFor(size)
 	b = append(b, make([]byte, pad)...)
-	sum := c.begin(f, id, size+pad+ICRCSize, head)
-	for _, part := range [...][]byte{head[BTHSize:], payload, b[len(b)-pad:]} {
-		if len(part) > 0 {
-			sum = crc32.Update(sum, crc32.IEEETable, part)
-		}
-	}
-	return binary.LittleEndian.AppendUint32(b, sum)
+	sum := update(c.sum(f, id, size+pad+ICRCSize, head), payload)
+	return binary.LittleEndian.AppendUint32(b, update(sum, b[len(b)-pad:]))
 }
 
 // Check verifies a packet that [Packet.Parse] accepted. A UDP socket hides the
@@ -47,8 +62,7 @@ func (c *ICRC) AppendTrailer(b []byte, f *Flow, id uint16, head, payload []byte)
 // Every ID that the caller accepts weakens the check: all of them leave 16 bits.
 func (c *ICRC) Check(f *Flow, guess uint16, packet []byte) (id uint16, ok bool) {
 	end := len(packet) - ICRCSize
-	sum := crc32.Update(c.begin(f, guess, len(packet), packet), crc32.IEEETable, packet[BTHSize:end])
-	difference := sum ^ binary.LittleEndian.Uint32(packet[end:])
+	difference := c.sum(f, guess, len(packet), packet[:end]) ^ binary.LittleEndian.Uint32(packet[end:])
 	if difference == 0 || !f.Src.Addr().Is4() {
 		return guess, difference == 0
 	}

@@ -65,6 +65,9 @@ func (a *attachment) connect(target api.Target) (err error) {
 		return err
 	}
 	a.held.add(a.disk.Close)
+	if a.metrics == "" {
+		return nil // timing each request has a cost
+	}
 	return registry.Register(a.disk.Metrics())
 }
 
