@@ -69,3 +69,18 @@ func TestVerdictsOnRareFailures(t *testing.T) {
 		}
 	}
 }
+
+// A huge trim is many pieces, and each scan must not walk the finished ones again.
+func TestScansBeginAtTheOldestUnfinishedPiece(t *testing.T) {
+	s := schedule{onDone: func(*piece, *Error, bool) {}}
+	s.pieces = slices.Repeat([]piece{{Extent: Extent{Op: blockdev.Flush}, job: &job{}}}, 100)
+	ids := takeAll(&s)
+	for range 3 {
+		s.complete(rdma.Success, 0)
+	}
+	for _, step := range []struct{ replied, oldest int }{{1, 0}, {0, 2}, {2, 3}} {
+		if s.reply(ids[step.replied], nil); s.oldest != step.oldest {
+			t.Errorf("after the reply to piece %d, scans begin at %d, want %d", step.replied, s.oldest, step.oldest)
+		}
+	}
+}
