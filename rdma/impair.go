@@ -90,7 +90,7 @@ func (d *Device) releaseHeld() {
 
 func (d *Device) release(p *heldPacket) {
 	if p.direction == outbound {
-		d.seal(p.from, p.flow, p.bytes, nil, p.corrupt)
+		d.seal(p.from, p.flow, p.bytes, nil, nil, p.corrupt)
 		return
 	}
 	if p.corrupt {

@@ -53,7 +53,11 @@ func (d *Device) accept(qp *QP, flow *wire.Flow, guessID uint16, packet []byte) 
 		d.drop(strayPackets, qp, flow, packet)
 		return
 	}
-	id, ok := d.codec.icrc.Check(flow, guessID, packet)
+	var destination []byte
+	if !management && len(p.Payload) == int(MTU4096) {
+		destination = qp.likelyDestination(p)
+	}
+	id, ok := d.codec.icrc.Check(flow, guessID, packet, destination)
 	if !ok || id >= udp.MaxTrain && id != guessID && !management && !qp.attr.Path.Foreign {
 		d.drop(icrcErrors, qp, flow, packet)
 		return
@@ -86,8 +90,9 @@ var dropReasons = map[counter]string{
 }
 
 // send queues a packet of a queue pair for the peer. It returns false, having
-// sent nothing, if the payload's memory cannot be read.
-func (qp *QP) send(h *wire.Header, payload []byte) bool {
+// sent nothing, if the payload's memory cannot be read. ahead is what the next
+// packet is likely to carry.
+func (qp *QP) send(h *wire.Header, payload, ahead []byte) bool {
 	d := qp.device
 	h.PKey, h.DestQP = wire.DefaultPKey, qp.attr.DestQP
 	head := h.Append(d.codec.head[:0], len(payload))
@@ -97,7 +102,7 @@ func (qp *QP) send(h *wire.Header, payload []byte) bool {
 			head, payload = append(head, payload...), nil
 		}
 		if !qp.faults.active() || !qp.impair(outbound, qp.flow, head, payload) {
-			d.seal(qp.num, qp.flow, head, payload, false)
+			d.seal(qp.num, qp.flow, head, payload, ahead, false)
 		}
 	})
 }
@@ -106,15 +111,15 @@ func (qp *QP) send(h *wire.Header, payload []byte) bool {
 // change afterwards.
 func (d *Device) sendManagement(flow *wire.Flow, qkey uint32, psn PSN, mad []byte) {
 	h := wire.Header{Opcode: wire.UDSendOnly, PKey: wire.DefaultPKey, DestQP: managementQPN, PSN: psn, QKey: qkey, SourceQP: managementQPN}
-	d.seal(managementQPN, flow, append(h.Append(d.codec.head[:0], len(mad)), mad...), nil, false)
+	d.seal(managementQPN, flow, append(h.Append(d.codec.head[:0], len(mad)), mad...), nil, nil, false)
 }
 
 // seal adds the ICRC and queues the packet. To be corrupted it must lie whole in head.
-func (d *Device) seal(from QPN, flow *wire.Flow, head, payload []byte, corrupt bool) {
+func (d *Device) seal(from QPN, flow *wire.Flow, head, payload, ahead []byte, corrupt bool) {
 	size := len(head) + len(payload)
 	size += wire.PadFor(size) + wire.ICRCSize
 	id := d.link.Reserve(flow, size)
-	trailer := d.codec.icrc.AppendTrailer(d.codec.trailer[:0], flow, id, head, payload)
+	trailer := d.codec.icrc.AppendTrailer(d.codec.trailer[:0], flow, id, head, payload, ahead)
 	if corrupt {
 		flipBit(head, d.random)
 	}

@@ -147,7 +147,7 @@ func (r *requester) sendPacket(w *sendWQE, end, window seq) Cause {
 			return CauseLocalProtection
 		}
 	}
-	if !qp.send(&h, payload) {
+	if !qp.send(&h, payload, r.dataAfter(w, offset+len(payload))) {
 		return CauseLocalProtection
 	}
 	qp.bytesOut += uint64(len(payload))

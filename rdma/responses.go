@@ -138,14 +138,15 @@ func (r *responder) transmit() {
 			h.Opcode = readResponses.At(p.next == p.first, p.next+1 == p.end)
 		}
 		data, cause := r.readData(p)
-		if cause == causeNone && !r.qp.send(&h, data) {
+		size := min(len(data), int(r.qp.attr.MTU))
+		if cause == causeNone && !r.qp.send(&h, data[:size], r.dataAfter(data[size:])) {
 			cause = CauseMemoryLost
 		}
 		if cause != causeNone {
 			r.abandonRead(*p, cause)
 			continue
 		}
-		r.qp.bytesOut += uint64(len(data))
+		r.qp.bytesOut += uint64(size)
 		if p.next++; p.next == p.end {
 			if p.kind != acknowledgement && !p.replayed {
 				r.unanswered--
@@ -155,7 +156,7 @@ func (r *responder) transmit() {
 	}
 }
 
-// readData returns the payload of a response's next packet, checking the key afresh.
+// readData returns what a response has yet to send, checking the key afresh.
 func (r *responder) readData(p *response) ([]byte, Cause) {
 	if p.kind != readResponse || p.length == 0 {
 		return nil, causeNone
@@ -167,9 +168,7 @@ func (r *responder) readData(p *response) ([]byte, Cause) {
 	if cause != causeNone {
 		return nil, cause
 	}
-	mtu := int(r.qp.attr.MTU)
-	rest := mr.memory[p.addr:][int(p.next-p.first)*mtu : p.length]
-	return rest[:min(mtu, len(rest))], causeNone
+	return mr.memory[p.addr:][int(p.next-p.first)*int(r.qp.attr.MTU) : p.length], causeNone
 }
 
 // abandonRead sends a NAK in place of the rest of a Read, and of all behind it.

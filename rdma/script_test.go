@@ -30,7 +30,7 @@ func newIdleScript(t reporter, adjust ...func(*setup)) *script {
 	s.sim = rdma.NewSim(rdma.SimConfig{Link: func(sent *rdma.Packet) rdma.Fate {
 		var p wire.Packet
 		err := p.Parse(sent.Bytes)
-		id, sound := new(wire.ICRC).Check(&wire.Flow{Src: nearAddr, Dst: farAddr}, 0, sent.Bytes)
+		id, sound := new(wire.ICRC).Check(&wire.Flow{Src: nearAddr, Dst: farAddr}, 0, sent.Bytes, nil)
 		if err != nil || !sound || id != 0 || sent.Dst != farAddr || p.DestQP != peerQPN || p.PKey != 0xffff {
 			t.Fatalf("the endpoint sent an unsound packet to %v: %x", sent.Dst, sent.Bytes)
 		}
@@ -99,7 +99,7 @@ func (s *script) unsealed(p forged) []byte {
 }
 
 func seal(flow wire.Flow, id uint16, packet []byte) []byte {
-	return slices.Concat(packet, new(wire.ICRC).AppendTrailer(nil, &flow, id, packet, nil))
+	return slices.Concat(packet, new(wire.ICRC).AppendTrailer(nil, &flow, id, packet, nil, nil))
 }
 
 // arriveTogether delivers the packets as one batch, and gives the endpoint one go at sending.

@@ -66,7 +66,7 @@ func readCapture(t testing.TB, name string) (datagrams []datagram) {
 
 func encode(f *Flow, id uint16, h Header, payload []byte) []byte {
 	head := h.Append(nil, len(payload))
-	return slices.Concat(head, payload, new(ICRC).AppendTrailer(nil, f, id, head, payload))
+	return slices.Concat(head, payload, new(ICRC).AppendTrailer(nil, f, id, head, payload, nil))
 }
 
 func TestCapturesDecodeReencodeAndVerify(t *testing.T) {
@@ -88,7 +88,7 @@ func TestCapturesDecodeReencodeAndVerify(t *testing.T) {
 					t.Errorf("packet %d re-encodes as\n%x, from\n%x", i, again, d.packet)
 				}
 				for _, guess := range []uint16{d.id, 0} {
-					if id, ok := icrc.Check(&d.flow, guess, d.packet); (ok && id == d.id) != sound {
+					if id, ok := icrc.Check(&d.flow, guess, d.packet, nil); (ok && id == d.id) != sound {
 						t.Errorf("packet %d with ID %d, guessed as %d: Check gives %d, %v", i, d.id, guess, id, ok)
 					}
 				}

@@ -4,6 +4,8 @@ import (
 	"encoding/binary"
 	"hash/crc32"
 	"math/bits"
+
+	"github.com/rocedisk/rocedisk/rdma/internal/crc"
 )
 
 // hash/crc32 uses carry-less multiplication for 64 bytes or more, in steps of
@@ -17,6 +19,7 @@ const (
 // An ICRC makes and checks invariant CRCs without allocating. The zero value
 // is ready, and is for one goroutine at a time.
 type ICRC struct {
+	body crc.Summer
 	// masked holds foldMinimum zeroes, and then the start of the packet in hand.
 	masked  [3 * foldMinimum]byte
 	rewinds [64]struct {
@@ -26,7 +29,7 @@ type ICRC struct {
 }
 
 // sum returns the CRC through head, the start of a packet of size bytes.
-func (c *ICRC) sum(f *Flow, id uint16, size int, head []byte) uint32 {
+func (c *ICRC) sum(f *Flow, id uint16, size int, head, ahead []byte) uint32 {
 	// Eight 0xFF bytes stand in for InfiniBand's local route header. The first
 	// four only clear the CRC's register, and a clear register ignores zeroes:
 	// so any number of those can take their place, to make a length that folds.
@@ -37,32 +40,27 @@ func (c *ICRC) sum(f *Flow, id uint16, size int, head []byte) uint32 {
 	b[bth+4] = 0xff
 	const clearRegister = 0xffffffff
 	sum := crc32.Update(clearRegister, crc32.IEEETable, b[len(b)-max(foldMinimum, (len(b)-foldMinimum+foldStep-1)&-foldStep):])
-	return update(sum, head[copied:])
-}
-
-func update(sum uint32, b []byte) uint32 {
-	if len(b) == 0 {
-		return sum
-	}
-	return crc32.Update(sum, crc32.IEEETable, b)
+	return c.body.Update(sum, head[copied:], ahead)
 }
 
 // AppendTrailer appends to b the pad and the ICRC of the packet made of head
 // and then payload, sent with the IPv4 ID id. The head holds at least the BTH.
-func (c *ICRC) AppendTrailer(b []byte, f *Flow, id uint16, head, payload []byte) []byte {
+// Meanwhile ahead, which may be nil, is fetched into the cache.
+func (c *ICRC) AppendTrailer(b []byte, f *Flow, id uint16, head, payload, ahead []byte) []byte {
 	size := len(head) + len(payload)
 	pad := PadFor(size)
 	b = append(b, make([]byte, pad)...)
-	sum := update(c.sum(f, id, size+pad+ICRCSize, head), payload)
-	return binary.LittleEndian.AppendUint32(b, update(sum, b[len(b)-pad:]))
+	sum := c.body.Update(c.sum(f, id, size+pad+ICRCSize, head, nil), payload, ahead)
+	return binary.LittleEndian.AppendUint32(b, c.body.Update(sum, b[len(b)-pad:], nil))
 }
 
 // Check verifies a packet that [Packet.Parse] accepted. A UDP socket hides the
 // IPv4 ID, so Check tries guess and then solves for the ID, which it returns.
 // Every ID that the caller accepts weakens the check: all of them leave 16 bits.
-func (c *ICRC) Check(f *Flow, guess uint16, packet []byte) (id uint16, ok bool) {
+// It takes ahead as AppendTrailer does.
+func (c *ICRC) Check(f *Flow, guess uint16, packet, ahead []byte) (id uint16, ok bool) {
 	end := len(packet) - ICRCSize
-	difference := c.sum(f, guess, len(packet), packet[:end]) ^ binary.LittleEndian.Uint32(packet[end:])
+	difference := c.sum(f, guess, len(packet), packet[:end], ahead) ^ binary.LittleEndian.Uint32(packet[end:])
 	if difference == 0 || !f.Src.Addr().Is4() {
 		return guess, difference == 0
 	}

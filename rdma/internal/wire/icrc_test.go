@@ -40,7 +40,7 @@ func TestICRCVectors(t *testing.T) {
 		if got := encode(&d.flow, d.id, p.Header, p.Payload); !bytes.Equal(got, d.packet) {
 			t.Errorf("%s encodes as %x, want %x", name, got, d.packet)
 		}
-		if id, ok := new(ICRC).Check(&d.flow, 0, d.packet); !ok || id != d.id {
+		if id, ok := new(ICRC).Check(&d.flow, 0, d.packet, nil); !ok || id != d.id {
 			t.Errorf("%s: Check gives ID %#x, %v; want %#x", name, id, ok, d.id)
 		}
 	}
@@ -51,7 +51,7 @@ func TestCheckSolvesForTheID(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		id, guess := rapid.Uint16().Draw(t, "id"), rapid.Uint16().Draw(t, "guess")
 		packet := encode(&flow4, id, Header{Opcode: SendOnly}, make([]byte, rapid.IntRange(0, 4096).Draw(t, "size")))
-		if got, ok := icrc.Check(&flow4, guess, packet); !ok || got != id {
+		if got, ok := icrc.Check(&flow4, guess, packet, nil); !ok || got != id {
 			t.Fatalf("Check gives %d, %v", got, ok)
 		}
 	})
@@ -63,7 +63,7 @@ func TestNoSingleBitFlipPasses(t *testing.T) {
 	flip := func(flow *Flow, packet []byte, fromByte int) {
 		for at := 8 * fromByte; at < 8*len(packet); at++ {
 			packet[at/8] ^= 1 << (at % 8)
-			if id, ok := icrc.Check(flow, 0, packet); (ok && id < trainIDs) != (at/8 == uncoveredByte) {
+			if id, ok := icrc.Check(flow, 0, packet, nil); (ok && id < trainIDs) != (at/8 == uncoveredByte) {
 				t.Fatalf("%v, %d bytes, bit %d flipped: Check gives ID %d, %v", flow.Src, len(packet), at, id, ok)
 			}
 			packet[at/8] ^= 1 << (at % 8)
@@ -89,7 +89,7 @@ func TestICRCCoversAddressesAndPorts(t *testing.T) {
 			{Src: flow.Src, Dst: netip.AddrPortFrom(flow.Dst.Addr().Next(), flow.Dst.Port())},
 			{Src: flow.Src, Dst: netip.AddrPortFrom(flow.Dst.Addr(), flow.Dst.Port()+1)},
 		} {
-			if _, ok := new(ICRC).Check(&other, 0, packet); ok {
+			if _, ok := new(ICRC).Check(&other, 0, packet, nil); ok {
 				t.Errorf("a packet of %v passes as one of %v", flow, other)
 			}
 		}

@@ -79,8 +79,8 @@ func FuzzParse(f *testing.F) {
 			t.Fatalf("%d bytes decode as %d: %+v", len(b), size, p)
 		}
 		var icrc ICRC
-		if id, ok := icrc.Check(&flow4, 0, b); ok {
-			if exact, ok := icrc.Check(&flow4, id, b); !ok || exact != id {
+		if id, ok := icrc.Check(&flow4, 0, b, nil); ok {
+			if exact, ok := icrc.Check(&flow4, id, b, nil); !ok || exact != id {
 				t.Fatalf("the solved ID %d does not verify", id)
 			}
 		}
@@ -88,7 +88,7 @@ func FuzzParse(f *testing.F) {
 		if err := again.Parse(encoded); err != nil || again.Header != p.Header || !bytes.Equal(again.Payload, p.Payload) {
 			t.Fatalf("%+v comes back as %+v, %v", p, again, err)
 		}
-		if id, ok := icrc.Check(&flow4, 0, encoded); !ok || id != 0 {
+		if id, ok := icrc.Check(&flow4, 0, encoded, nil); !ok || id != 0 {
 			t.Fatalf("our own ICRC gives %d, %v", id, ok)
 		}
 	})

@@ -1,0 +1,52 @@
+package rdma
+
+import "github.com/rocedisk/rocedisk/rdma/internal/wire"
+
+// Summing a payload keeps the processor busy and the memory idle, and copying
+// one to or from cold memory does the reverse. These guesses at what is needed
+// next let the two overlap. They are only ever prefetched, so a wrong one does
+// no harm, and a packet may prompt one before its ICRC has passed.
+
+// likelyDestination returns where a packet's payload will be stored, or nil.
+func (qp *QP) likelyDestination(p *wire.Packet) []byte {
+	switch {
+	case p.Opcode.Is(wire.IsResponse):
+		if r := &qp.requester; r.queue.len() > 0 {
+			w := r.queue.at(0)
+			return w.bufferFrom(int(r.unacked-w.first) * int(qp.attr.MTU))
+		}
+	case p.Opcode.Is(wire.IsWrite):
+		m := qp.responder.message
+		if p.Opcode.Is(wire.Starts) {
+			m = message{target: target{p.RKey, p.Addr, p.Length}}
+		}
+		if mr, cause := qp.pd.resolve(m.rkey, AccessRemoteWrite, m.addr, m.length); cause == causeNone {
+			return mr.memory[m.addr:][min(m.received, int(m.length)):m.length]
+		}
+	}
+	return nil
+}
+
+// bufferFrom returns the request's first buffer from an offset on, if it reaches that far.
+func (w *sendWQE) bufferFrom(offset int) []byte {
+	if len(w.SGL) == 0 || offset >= len(w.SGL[0].Buf) {
+		return nil
+	}
+	return w.SGL[0].Buf[offset:]
+}
+
+// dataAfter returns what is to be sent after the first bytes of w, which is at the cursor.
+func (r *requester) dataAfter(w *sendWQE, sent int) []byte {
+	if sent == w.length && r.cursor+1 < r.queue.len() {
+		w, sent = r.queue.at(r.cursor+1), 0
+	}
+	return w.bufferFrom(sent)
+}
+
+// dataAfter returns what is to be sent after a packet that leaves rest of the oldest response.
+func (r *responder) dataAfter(rest []byte) []byte {
+	if len(rest) == 0 && r.responses.len() > 1 {
+		rest, _ = r.readData(r.responses.at(1))
+	}
+	return rest
+}
