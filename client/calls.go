@@ -60,7 +60,7 @@ type call struct {
 
 func (c *callQueue) open(d *Disk) (err error) {
 	c.driver = make(chan struct{}, 1)
-	c.queue, err = d.newQueue()
+	c.queue, err = d.newQueue(d.lanes[0])
 	return err
 }
 

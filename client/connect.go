@@ -170,6 +170,10 @@ func (l *lane) resume(c *channel) {
 		l.disk.supervisor.call() // it has failed already
 		return
 	}
+	for _, change := range l.abandoned {
+		l.disk.stripes.release(change.Offset, change.Length) // the server has destroyed its queue pair
+	}
+	l.abandoned = nil
 	c.carrying, l.outage, l.progressAt = true, "", l.disk.now()
 	l.postLocked()
 }

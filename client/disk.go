@@ -22,6 +22,7 @@ type Disk struct {
 	patience time.Duration
 
 	lanes      []*lane
+	stripes    stripeTable
 	supervisor *supervisor
 	incidents  *incidentLog
 	calls      callQueue
@@ -67,6 +68,19 @@ func Attach(ctx context.Context, target string, options Options) (*Disk, error) 
 	return d, nil
 }
 
+func (d *Disk) openLane(index int, config rdma.Config) error {
+	device, err := rdma.Open(config)
+	if err != nil {
+		return err
+	}
+	l := newLane(d, index, device)
+	d.lanes = append(d.lanes, l)
+	if d.options.Lanes == 1 || config.Sim != nil {
+		return nil
+	}
+	return startCourier(l)
+}
+
 func (d *Disk) now() time.Duration { return time.Since(d.born) }
 
 // Size returns the size in bytes. It never fails.
@@ -84,6 +98,9 @@ func (d *Disk) Close() error {
 		d.supervisor.stop()
 		d.end(errDetached)
 		for _, l := range d.lanes {
+			if l.courier != nil {
+				l.courier.stop()
+			}
 			_ = l.device.Close()
 		}
 		d.calls.close()

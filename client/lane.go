@@ -11,18 +11,22 @@ import (
 	"github.com/rocedisk/rocedisk/server/api"
 )
 
-// A lane carries one stripe of the disk over a device of its own, on one
-// channel after another. Its pieces outlive the channels.
+// A lane carries pieces over a device of its own, on one channel after
+// another. Its pieces outlive the channels.
 type lane struct {
 	disk         *Disk
 	index        int
 	device       *rdma.Device
 	mtu          atomic.Int64 // the last one proved
 	maxReadPiece atomic.Int64
+	queues       atomic.Int64 // whose home it is
+	backlog      atomic.Int64 // bytes of bulk requests
+	courier      *courier     // nil for a lone lane, and on a simulated link
 
 	mu          sync.Mutex // taken before the device's
 	schedule    schedule
 	channel     *channel // the latest; nil at first and once the disk has ended
+	arrivals    []piece  // during submit
 	batch       postBatch
 	completions [batchSize]rdma.Completion
 	timer       *time.Timer   // fires no later than the earliest deadline
@@ -30,16 +34,12 @@ type lane struct {
 	progressAt  time.Duration // the same, or the end of idleness if that is later
 	outage      string        // why the server is out of reach, if it is
 	ended       *Error
+	abandoned   []Extent // failed changes that may yet land, and so still hold their stripes
 }
 
 func newLane(d *Disk, index int, device *rdma.Device) *lane {
 	l := &lane{disk: d, index: index, device: device}
-	l.schedule.onDone = func(p *piece, failure *Error, landed bool) {
-		if failure == nil && landed {
-			d.changes.Add(1)
-		}
-		p.job.queue.pieceDone(index, p.job, failure, landed)
-	}
+	l.schedule.onDone = l.pieceDoneLocked
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.timer = time.AfterFunc(d.patience, l.expire)
@@ -48,17 +48,34 @@ func newLane(d *Disk, index int, device *rdma.Device) *lane {
 
 func (l *lane) carryingLocked() bool { return l.channel != nil && l.channel.carrying }
 
-// submit takes pieces, which it copies.
+func (l *lane) pieceDoneLocked(p *piece, failure *Error, landed bool) {
+	if failure == nil && landed {
+		l.disk.changes.Add(1)
+	}
+	if failure != nil && landed && !l.carryingLocked() {
+		l.abandoned = append(l.abandoned, p.Extent)
+	} else {
+		l.disk.stripes.release(p.Offset, p.Length)
+	}
+	p.job.queue.pieceDone(l, p, failure, landed)
+}
+
+// submit takes what the courier has been handed, and then pieces, which it copies.
 func (l *lane) submit(pieces []piece, now time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if l.courier != nil {
+		l.arrivals = append(l.courier.emptyInto(l.arrivals[:0]), pieces...)
+		pieces = l.arrivals
+		defer clear(pieces)
+	}
 	failure := l.ended
 	if failure == nil && l.outage != "" && now-l.progressAt >= l.disk.patience {
 		failure = timedOut(l.disk.options.IOTimeout, l.outage)
 	}
 	if failure != nil {
 		for i := range pieces {
-			l.schedule.onDone(&pieces[i], failure, false)
+			l.pieceDoneLocked(&pieces[i], failure, false)
 		}
 		return
 	}

@@ -17,6 +17,8 @@ import (
 // DefaultIOTimeout is [Options.IOTimeout] when that is zero.
 const DefaultIOTimeout = 20 * time.Second
 
+const maxDefaultLanes = 4
+
 // ErrorPolicy says what becomes of the requests that a queue pair error flushes.
 type ErrorPolicy uint8
 
@@ -39,8 +41,8 @@ type Options struct {
 	// MTU is the largest path MTU to try; zero leaves it to the route.
 	MTU rdma.MTU
 	// Lanes is the number of queue pairs, each with a socket and a lock of its
-	// own, that the disk is striped over. Zero gives one for every four cores,
-	// up to four.
+	// own. Queues, and the bulk data of each, are spread over them. Zero gives
+	// one for each core, up to four.
 	Lanes int
 	// IOTimeout is the time within which every request is answered.
 	IOTimeout time.Duration
@@ -70,7 +72,7 @@ func (o Options) withDefaults() (Options, error) {
 	case o.OnError > Retry:
 		return o, fmt.Errorf("%d is not an error policy; use Fail or Retry", o.OnError)
 	}
-	o.Lanes = cmp.Or(o.Lanes, min(max(runtime.GOMAXPROCS(0)/4, 1), 4))
+	o.Lanes = cmp.Or(o.Lanes, min(runtime.GOMAXPROCS(0), runtime.NumCPU(), maxDefaultLanes))
 	o.IOTimeout = cmp.Or(o.IOTimeout, DefaultIOTimeout)
 	if o.Logger == nil {
 		o.Logger = slog.New(slog.DiscardHandler)

@@ -1,21 +1,13 @@
 package client
 
 import (
+	"cmp"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/rocedisk/rocedisk/blockdev"
 	"github.com/rocedisk/rocedisk/rdma"
-)
-
-const (
-	// stripeSize spreads the disk over the lanes. A byte always travels on the
-	// same lane, so the order within each lane is all the order there is to keep.
-	stripeSize = 4 << 20
-	// A refused Write changes nothing, so a request stays whole up to this size.
-	maxWritePiece = 1 << 20
-	// maxCommandPiece bounds how long a reconnect may have to wait for a command.
-	maxCommandPiece = 256 << 20
 )
 
 // A job is a submitted request, which is done when all its pieces are.
@@ -33,17 +25,19 @@ type job struct {
 	landed  bool
 }
 
-// A queue cuts requests into pieces for the lanes, and drives the devices of
-// those lanes from its caller's goroutine.
+// A queue cuts requests into pieces for the lanes. From its caller's goroutine
+// it drives the devices of those lanes, unless their couriers do.
 type queue struct {
 	disk    *Disk
+	home    *lane // where its requests go unless there is a reason
 	poller  *rdma.Poller
 	cut     [][]piece      // by lane, during submit
-	devices []*rdma.Device // with pieces of this queue in flight
+	devices []*rdma.Device // that it is driving
 	reaped  []*job
 
 	mu       sync.Mutex // taken after a lane's
-	inFlight []int      // pieces, by lane
+	driving  []int64    // pieces in flight without a courier, by lane
+	jobs     int        // that have not finished
 	finished []*job
 	idle     []*job
 	waiting  bool
@@ -51,19 +45,21 @@ type queue struct {
 
 // NewQueue implements [blockdev.Disk]. A queue holds a descriptor until it is closed.
 func (d *Disk) NewQueue() (blockdev.Queue, error) {
-	q, err := d.newQueue()
+	home := slices.MinFunc(d.lanes, func(a, b *lane) int { return cmp.Compare(a.queues.Load(), b.queues.Load()) })
+	q, err := d.newQueue(home)
 	if err != nil {
 		return nil, err
 	}
+	home.queues.Add(1)
 	return q, nil
 }
 
-func (d *Disk) newQueue() (*queue, error) {
-	poller, err := rdma.NewPoller(d.lanes[0].device)
+func (d *Disk) newQueue(home *lane) (*queue, error) {
+	poller, err := rdma.NewPoller(home.device)
 	if err != nil {
 		return nil, err
 	}
-	return &queue{disk: d, poller: poller, cut: make([][]piece, len(d.lanes)), inFlight: make([]int, len(d.lanes))}, nil
+	return &queue{disk: d, home: home, poller: poller, cut: make([][]piece, len(d.lanes)), driving: make([]int64, len(d.lanes))}, nil
 }
 
 func (q *queue) Submit(batch []*blockdev.Request) { q.submit(batch, nil) }
@@ -74,6 +70,7 @@ func (q *queue) submit(batch []*blockdev.Request, caller chan<- *job) {
 	for _, r := range batch {
 		j := q.newJobLocked()
 		*j = job{Extent: Extent{r.Op, r.Offset, r.Len()}, request: r, queue: q, caller: caller, submitted: now}
+		q.jobs++
 		if j.failure = d.check(j.Extent); j.failure == nil {
 			q.cutLocked(j)
 		}
@@ -82,12 +79,20 @@ func (q *queue) submit(batch []*blockdev.Request, caller chan<- *job) {
 		}
 	}
 	q.mu.Unlock()
-	for i, pieces := range q.cut {
-		if len(pieces) > 0 {
-			d.lanes[i].submit(pieces, now)
-			clear(pieces)
-			q.cut[i] = pieces[:0]
+	// The home lane comes last, so that the couriers work meanwhile.
+	for i := range d.lanes {
+		l := d.lanes[(q.home.index+1+i)%len(d.lanes)]
+		pieces := q.cut[l.index]
+		switch {
+		case len(pieces) == 0:
+			continue
+		case slices.ContainsFunc(pieces, func(p piece) bool { return q.needsCourier(l, p.job) }):
+			l.courier.hand(pieces)
+		default:
+			l.submit(pieces, now)
 		}
+		clear(pieces)
+		q.cut[l.index] = pieces[:0]
 	}
 }
 
@@ -101,54 +106,12 @@ func (q *queue) newJobLocked() *job {
 	return j
 }
 
-func (q *queue) cutLocked(j *job) {
-	d := q.disk
-	add := func(lane int, extent Extent, data []byte) {
-		// A nanosecond apart, the lanes expire in a fixed order, and a simulation replays.
-		deadline := j.submitted + d.patience - time.Duration(lane)
-		q.cut[lane] = append(q.cut[lane], piece{Extent: extent, data: data, job: j, deadline: deadline})
-		q.inFlight[lane]++
-		j.pieces++
-	}
-	if j.Op == blockdev.Flush {
-		j.Offset, j.covers = 0, d.changes.Load()
-		add(0, j.Extent, nil)
-		return
-	}
-	for done := int64(0); done < j.Length; {
-		offset, length, lane := j.Offset+done, j.Length-done, 0
-		if len(d.lanes) > 1 {
-			lane, length = int(offset/stripeSize)%len(d.lanes), min(length, stripeSize-offset%stripeSize)
-		}
-		var data []byte
-		switch j.Op {
-		case blockdev.Read:
-			length = min(length, d.lanes[lane].maxReadPiece.Load())
-			data = j.request.Data[done : done+length]
-		case blockdev.Write:
-			length = min(length, maxWritePiece)
-			data = j.request.Data[done : done+length]
-		default:
-			length = min(length, maxCommandPiece)
-		}
-		add(lane, Extent{j.Op, offset, length}, data)
-		done += length
-	}
-	if j.request.FUA && d.fileBacked && changesData(j.Op) {
-		// A flush runs after all that is ahead of it on its lane.
-		for lane, pieces := range q.cut {
-			if len(pieces) > 0 && pieces[len(pieces)-1].job == j {
-				add(lane, Extent{Op: blockdev.Flush}, nil)
-			}
-		}
-	}
-}
-
 // pieceDone takes the outcome of a piece from its lane.
-func (q *queue) pieceDone(lane int, j *job, failure *Error, landed bool) {
+func (q *queue) pieceDone(l *lane, p *piece, failure *Error, landed bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.inFlight[lane]--
+	j := p.job
+	q.tallyLocked(l, j, p.Length, -1)
 	j.landed = j.landed || landed
 	// A piece's own fault says more than its having been flushed behind another.
 	if failure != nil && (j.failure == nil || j.failure.Status == rdma.Flushed && failure.Status != rdma.Flushed) {
@@ -160,6 +123,7 @@ func (q *queue) pieceDone(lane int, j *job, failure *Error, landed bool) {
 }
 
 func (q *queue) finishLocked(j *job) {
+	q.jobs--
 	if j.caller != nil {
 		j.caller <- j
 		q.poller.Wake()
@@ -171,10 +135,10 @@ func (q *queue) finishLocked(j *job) {
 	}
 }
 
-// busyDevicesLocked lists the devices that have pieces of this queue.
+// busyDevicesLocked lists the devices that the queue has to drive.
 func (q *queue) busyDevicesLocked() []*rdma.Device {
 	q.devices = q.devices[:0]
-	for i, pieces := range q.inFlight {
+	for i, pieces := range q.driving {
 		if pieces > 0 {
 			q.devices = append(q.devices, q.disk.lanes[i].device)
 		}
@@ -252,11 +216,12 @@ func (q *queue) Close() error {
 	for q.Reap(nil); !q.empty(); q.Reap(nil) {
 		q.Wait(-1, 0)
 	}
+	q.home.queues.Add(-1)
 	return q.poller.Close()
 }
 
 func (q *queue) empty() bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return len(q.busyDevicesLocked()) == 0 && len(q.finished) == 0
+	return q.jobs == 0 && len(q.finished) == 0
 }

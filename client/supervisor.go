@@ -62,12 +62,10 @@ func (s *supervisor) attach(ctx context.Context) error {
 	first, config := s.newSession(control), o.Device
 	config.Addr = netip.AddrPortFrom(first.local, 0)
 	for index := range o.Lanes {
-		device, err := rdma.Open(config)
-		if err != nil {
+		if err := d.openLane(index, config); err != nil {
 			_ = control.Close()
 			return err
 		}
-		d.lanes = append(d.lanes, newLane(d, index, device))
 	}
 	s.adopt(first)
 	return s.connectLanes(ctx)

@@ -47,7 +47,8 @@ type attachment struct {
 	// Guarded by Server.mu, and written only by run.
 	lanes [api.MaxLanes]*lane
 	// sockets outlive a lane's queue pairs, so that replacing one moves no window.
-	sockets [api.MaxLanes]*socket
+	sockets     [api.MaxLanes]*socket
+	firstSocket *socket
 	// Guarded by Server.mu.
 	unsent []api.Message
 }
@@ -183,7 +184,7 @@ func (a *attachment) connect(request api.Connect) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if a.sockets[request.Lane] == nil {
-		a.sockets[request.Lane] = s.leastLoadedLocked()
+		a.sockets[request.Lane] = s.socketForLocked(a, request.Lane)
 		s.loadLocked(a.sockets[request.Lane], a, +1)
 	}
 	socket := a.sockets[request.Lane]
@@ -214,6 +215,9 @@ func (a *attachment) release() {
 	defer s.mu.Unlock()
 	s.attachments--
 	r.attachments = slices.DeleteFunc(r.attachments, func(other *attachment) bool { return other == a })
+	if a.firstSocket != nil {
+		a.firstSocket.firstOf--
+	}
 	for _, socket := range a.sockets {
 		if socket != nil {
 			s.loadLocked(socket, a, -1)

@@ -11,8 +11,18 @@ func (l *lane) noticeFailureLocked() {
 	if l.failure != nil || l.stopped.Load() {
 		return
 	}
-	if err := l.qp.Query().Err; err != nil && err.Cause != rdma.CauseRequested {
-		l.failLocked(l.explainLocked(err))
+	err := l.qp.Query().Err
+	if err == nil || err.Cause == rdma.CauseRequested {
+		return
+	}
+	l.failLocked(l.explainLocked(err))
+	if l.rekeyed {
+		// An idle lane would otherwise keep its dead key, to fail a request much later.
+		for _, other := range l.attachment.lanes {
+			if other != nil && other.rekeyed {
+				other.injectFailureLocked("the rekey fault has struck another lane")
+			}
+		}
 	}
 }
 
@@ -59,12 +69,15 @@ func (l *lane) failLocked(failure api.QPFailure, event api.Event) {
 	l.attachment.tellLocked(api.Message{QPFailure: l.failure})
 }
 
-// breakLocked is the qp-error fault. It reports whether there was anything to break.
-func (l *lane) breakLocked() bool {
+// breakLocked is the qp-error fault.
+func (l *lane) breakLocked() bool { return l.injectFailureLocked("the qp-error fault was injected") }
+
+// injectFailureLocked reports whether there was anything to break.
+func (l *lane) injectFailureLocked(cause string) bool {
 	if l.haltLocked(); l.failure != nil {
 		return false
 	}
-	l.failLocked(api.QPFailure{Kind: api.FailureInjected}, api.Event{Type: api.EventQPFatal, Cause: "the qp-error fault was injected"})
+	l.failLocked(api.QPFailure{Kind: api.FailureInjected}, api.Event{Type: api.EventQPFatal, Cause: cause})
 	l.wake.ring()
 	return true
 }

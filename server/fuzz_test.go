@@ -29,7 +29,7 @@ func survive(t *testing.T, dial func(*rig) net.Conn, input []byte) {
 		time.Sleep(time.Second)
 		synctest.Wait()
 		want(t, "attachments", r.attachments, 0)
-		want(t, "lanes", r.sockets[0].lanes, 0)
+		want(t, "the socket's load", r.sockets[0].firstOf+r.sockets[0].writers, 0)
 
 		_ = r.RemoveRegion("disk", false) // the input may have done so, or injected faults
 		must(r.AddRegion(api.RegionSpec{Name: "disk", Size: 1}))

@@ -24,7 +24,7 @@ const (
 // A socket is one of the devices that share the UDP port, and the lanes on it.
 type socket struct {
 	device  *rdma.Device
-	lanes   int
+	firstOf int // attachments whose lanes begin here
 	writers int // lanes that may write, and so may fill the socket's buffer
 }
 
@@ -38,15 +38,19 @@ func (k *socket) windowLocked(mtu rdma.MTU, readOnly bool) int {
 	return max(packets, minWindow)
 }
 
-func (s *Server) leastLoadedLocked() *socket {
-	return slices.MinFunc(s.sockets, func(a, b *socket) int {
-		return cmp.Or(cmp.Compare(a.writers, b.writers), cmp.Compare(a.lanes, b.lanes))
-	})
+// socketForLocked returns the socket for a lane. An attachment's lanes take
+// consecutive ones, so that they can work side by side. They begin where the
+// fewest others do, since a client with little to do uses only its first lane.
+func (s *Server) socketForLocked(a *attachment, lane int) *socket {
+	if a.firstSocket == nil {
+		a.firstSocket = slices.MinFunc(s.sockets, func(x, y *socket) int { return cmp.Compare(x.firstOf, y.firstOf) })
+		a.firstSocket.firstOf++
+	}
+	return s.sockets[(slices.Index(s.sockets, a.firstSocket)+lane)%len(s.sockets)]
 }
 
 // loadLocked adds a lane of a to the socket, or with -1 takes it off.
 func (s *Server) loadLocked(k *socket, a *attachment, delta int) {
-	k.lanes += delta
 	if a.readOnly {
 		return
 	}
@@ -102,7 +106,7 @@ func (s *Server) bindUDP(listener net.Listener) (err error) {
 	}
 	count := s.config.Sockets
 	if count == 0 && config.Sim == nil { // a simulation must not depend on the host
-		count = min(runtime.GOMAXPROCS(0)/2, maxDefaultSockets)
+		count = min(runtime.GOMAXPROCS(0), runtime.NumCPU(), maxDefaultSockets)
 	}
 	devices, err := rdma.OpenGroup(config, max(count, 1))
 	if err != nil {

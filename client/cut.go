@@ -1,0 +1,100 @@
+package client
+
+import (
+	"time"
+
+	"github.com/rocedisk/rocedisk/blockdev"
+)
+
+const (
+	// A refused Write changes nothing, so a request stays whole up to this size
+	// unless its stripes are held on different lanes.
+	maxWritePiece = 1 << 20
+	// maxCommandPiece bounds how long a reconnect may have to wait for a command.
+	maxCommandPiece = 256 << 20
+
+	// Requests from bulkRequest bytes up leave the queue's home lane once that
+	// has bulkBacklog of them. Smaller ones gain more from sharing system calls.
+	bulkRequest = 64 << 10
+	bulkBacklog = 512 << 10
+)
+
+func (j *job) isBulk() bool {
+	return (j.Op == blockdev.Read || j.Op == blockdev.Write) && j.Length >= bulkRequest
+}
+
+// cutLocked cuts a job into pieces, and lists each under its lane.
+func (q *queue) cutLocked(j *job) {
+	d := q.disk
+	if j.Op == blockdev.Flush {
+		j.Offset, j.covers = 0, d.changes.Load()
+		q.addLocked(q.home, j, j.Extent, nil)
+		return
+	}
+	for done := int64(0); done < j.Length; {
+		offset := j.Offset + done
+		l := d.lanes[d.stripes.hold(offset, q.laneFor(j).index)]
+		length := d.stripes.extend(offset, min(j.Length-done, l.maxPiece(j.Op)), l.index)
+		var data []byte
+		if j.Op == blockdev.Read || j.Op == blockdev.Write {
+			data = j.request.Data[done : done+length]
+		}
+		q.addLocked(l, j, Extent{j.Op, offset, length}, data)
+		done += length
+	}
+	if j.request.FUA && d.fileBacked && changesData(j.Op) {
+		// A flush runs after all that is ahead of it on its lane.
+		for i, pieces := range q.cut {
+			if len(pieces) > 0 && pieces[len(pieces)-1].job == j {
+				q.addLocked(d.lanes[i], j, Extent{Op: blockdev.Flush}, nil)
+			}
+		}
+	}
+}
+
+// laneFor returns the lane that the job's next piece would best take.
+func (q *queue) laneFor(j *job) *lane {
+	best := q.home
+	if j.isBulk() && best.backlog.Load() >= bulkBacklog {
+		for _, l := range q.disk.lanes {
+			if l.backlog.Load() < best.backlog.Load() {
+				best = l
+			}
+		}
+	}
+	return best
+}
+
+func (l *lane) maxPiece(op blockdev.Op) int64 {
+	switch op {
+	case blockdev.Read:
+		return l.maxReadPiece.Load()
+	case blockdev.Write:
+		return maxWritePiece
+	}
+	return maxCommandPiece
+}
+
+func (q *queue) addLocked(l *lane, j *job, extent Extent, data []byte) {
+	// A nanosecond apart, the lanes expire in a fixed order, and a simulation replays.
+	deadline := j.submitted + q.disk.patience - time.Duration(l.index)
+	q.cut[l.index] = append(q.cut[l.index], piece{Extent: extent, data: data, job: j, deadline: deadline})
+	j.pieces++
+	q.tallyLocked(l, j, extent.Length, +1)
+}
+
+// tallyLocked counts a piece of the job as begun, or with -1 as done.
+func (q *queue) tallyLocked(l *lane, j *job, length, change int64) {
+	if j.isBulk() {
+		l.backlog.Add(change * length)
+	}
+	if q.needsCourier(l, j) {
+		l.courier.inFlight.Add(change)
+	} else {
+		q.driving[l.index] += change
+	}
+}
+
+func (q *queue) needsCourier(l *lane, j *job) bool {
+	return l != q.home && l.courier != nil && j.isBulk()
+}
