@@ -9,10 +9,6 @@ import (
 // [Poller] that has gone quiet. Each look wakes a thread, so they are rare.
 const standbyInterval = 50 * time.Millisecond
 
-// largeBatch is the number of packets in a turn that pays for a wake-up. After
-// one the loop sleeps at once, which frees a core for whoever sent them.
-const largeBatch = 12
-
 // A packetLoop is the goroutine that runs a device when no Poller does.
 type packetLoop struct {
 	device  *Device
@@ -60,7 +56,7 @@ func (l *packetLoop) run() {
 		l.sleepsUntil.Store(int64(never))
 		deadline := d.deadline.Load()
 		l.sleepsUntil.Store(deadline)
-		l.poller.wait(l.poller.watch(socket, -1, 0), time.Duration(deadline), packets > 0 && packets < largeBatch)
+		l.poller.wait(l.poller.watch(socket, -1, 0), time.Duration(deadline), packets > 0)
 		l.sleepsUntil.Store(0)
 	}
 }

@@ -91,20 +91,22 @@ func (p *Poller) wait(fds []unix.PollFd, deadline time.Duration, traffic bool) {
 	if traffic {
 		pollUntil = p.polling.until(now)
 	}
-	for now < pollUntil || now >= deadline {
-		if udp.Ready(fds[1:]) || now >= deadline || p.state.CompareAndSwap(pollerWoken, pollerAwake) {
-			return
-		}
-		udp.Yield() // the peer may be waiting for this very core
+	for now < min(pollUntil, deadline) && p.state.Load() != pollerWoken {
+		// Yield before looking: whoever was just sent something may be waiting for
+		// this very core, and a steady trickle on fd would keep it waiting.
+		udp.Yield()
 		before := now
 		now = monotonic()
 		p.polling.yielded(before, now)
+		if udp.Ready(fds[1:]) {
+			return
+		}
 	}
 	p.sleep(fds, deadline-now)
 }
 
 func (p *Poller) sleep(fds []unix.PollFd, timeout time.Duration) {
-	if p.state.CompareAndSwap(pollerAwake, pollerAsleep) {
+	if timeout > 0 && p.state.CompareAndSwap(pollerAwake, pollerAsleep) {
 		udp.Sleep(fds, timeout)
 	} else {
 		udp.Ready(fds)
