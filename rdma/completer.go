@@ -140,7 +140,8 @@ func (r *requester) refused(at seq, p *wire.Packet) {
 // failOldest ends the oldest request with status, and the connection with it.
 func (r *requester) failOldest(status Status, err *QPError) {
 	w := r.queue.at(0)
-	h := w.header(w.first, 0, w.end == w.first+1 || w.Op == OpRead)
+	var h wire.Header
+	w.fillHeader(&h, w.first, 0, w.end == w.first+1 || w.Op == OpRead)
 	err.Opcode, err.PSN, err.RKey, err.Addr, err.Length = h.Opcode, r.unacked.psn(), h.RKey, h.Addr, h.Length
 	r.completeOldest(status)
 	r.qp.fail(err)

@@ -1,6 +1,9 @@
 package rdma
 
-import "github.com/rocedisk/rocedisk/rdma/internal/wire"
+import (
+	"github.com/rocedisk/rocedisk/rdma/internal/crc"
+	"github.com/rocedisk/rocedisk/rdma/internal/wire"
+)
 
 // Summing a payload keeps the processor busy and the memory idle, and copying
 // one to or from cold memory does the reverse. These guesses at what is needed
@@ -49,4 +52,15 @@ func (r *responder) dataAfter(rest []byte) []byte {
 		rest, _ = r.readData(r.responses.at(1))
 	}
 	return rest
+}
+
+// prepareRead is told the memory of a Read as it arrives. No earlier packet
+// fetches the start of the first response. For the others one byte is enough,
+// which gets the page's translation ready.
+func (r *responder) prepareRead(memory []byte) {
+	size := 1
+	if r.responses.len() == 0 {
+		size = int(MTU4096)
+	}
+	crc.Prefetch(memory[:min(size, len(memory))])
 }

@@ -8,10 +8,6 @@ import (
 // managementQPN is the queue pair of the connection manager.
 const managementQPN QPN = 1
 
-// gatherThreshold is the payload size from which a vector of its own costs the
-// kernel less than a copy costs us.
-const gatherThreshold = 2048
-
 // codec is a device's scratch space for the packet in hand.
 type codec struct {
 	icrc     wire.ICRC
@@ -92,13 +88,15 @@ var dropReasons = map[counter]string{
 // send queues a packet of a queue pair for the peer. It returns false, having
 // sent nothing, if the payload's memory cannot be read. ahead is what the next
 // packet is likely to carry.
-func (qp *QP) send(h *wire.Header, payload, ahead []byte) bool {
+//
+// The kernel copies a payload some time after it was summed, so a change in
+// between spoils the packet. With snapshot, the packet is made from a copy.
+func (qp *QP) send(h *wire.Header, payload, ahead []byte, snapshot bool) bool {
 	d := qp.device
 	h.PKey, h.DestQP = wire.DefaultPKey, qp.attr.DestQP
 	head := h.Append(d.codec.head[:0], len(payload))
 	return touch(func() {
-		// The gather buffer is reused for the next packet, so it cannot be lent.
-		if len(payload) < gatherThreshold || &payload[0] == &d.codec.gathered[0] {
+		if snapshot {
 			head, payload = append(head, payload...), nil
 		}
 		if !qp.faults.active() || !qp.impair(outbound, qp.flow, head, payload) {

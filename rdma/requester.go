@@ -136,18 +136,25 @@ func (r *requester) sendPacket(w *sendWQE, end, window seq) Cause {
 		return CauseLocalLength
 	}
 	offset := int(r.next-w.first) * int(qp.attr.MTU)
-	h := w.header(r.next, offset, end == w.end)
+	var h wire.Header
+	w.fillHeader(&h, r.next, offset, end == w.end)
 	// rxe acknowledges only when asked, so ask well before the window is full.
 	h.AckReq = end == w.end || r.sinceAckReq+1 >= max(window/4, minAckInterval) || end-r.unacked >= window
 
 	var payload []byte
+	assembled := false // in a buffer that the next packet reuses
 	if w.Op.sendsData() {
+		if !qp.pd.allows(w.SGL, 0) {
+			return CauseLocalProtection
+		}
 		size := min(int(qp.attr.MTU), w.length-offset)
-		if !qp.pd.allows(w.SGL, 0) || !touch(func() { payload = gather(w.SGL, offset, size, qp.device.codec.gathered[:]) }) {
+		if payload = w.bufferFrom(offset); len(payload) >= size {
+			payload = payload[:size]
+		} else if !touch(func() { payload, assembled = gather(w.SGL, offset, size, qp.device.codec.gathered[:]) }) {
 			return CauseLocalProtection
 		}
 	}
-	if !qp.send(&h, payload, r.dataAfter(w, offset+len(payload))) {
+	if !qp.send(&h, payload, r.dataAfter(w, offset+len(payload)), assembled) {
 		return CauseLocalProtection
 	}
 	qp.bytesOut += uint64(len(payload))
@@ -157,12 +164,10 @@ func (r *requester) sendPacket(w *sendWQE, end, window seq) Cause {
 	return causeNone
 }
 
-// header returns the headers of the request's packet at a PSN and byte offset.
-func (w *sendWQE) header(at seq, offset int, last bool) wire.Header {
-	h := wire.Header{
-		Opcode: families[w.Op].At(at == w.first || w.Op == OpRead, last),
-		PSN:    at.psn(), Addr: w.RemoteAddr, RKey: w.RKey, Length: uint32(w.length), Imm: w.Imm,
-	}
+// fillHeader makes a zero h the headers of the request's packet at a PSN and byte offset.
+func (w *sendWQE) fillHeader(h *wire.Header, at seq, offset int, last bool) {
+	h.Opcode = families[w.Op].At(at == w.first || w.Op == OpRead, last)
+	h.PSN, h.Addr, h.RKey, h.Length, h.Imm = at.psn(), w.RemoteAddr, w.RKey, uint32(w.length), w.Imm
 	h.Solicited = last && w.Flags&Solicited != 0 && h.Opcode.Is(wire.IsSend|wire.HasImm)
 	switch w.Op {
 	case OpRead: // a retry asks only for what is missing
@@ -183,5 +188,4 @@ func (w *sendWQE) header(at seq, offset int, last bool) wire.Header {
 			h.FlushFlags |= wire.FlushWholeMR
 		}
 	}
-	return h
 }

@@ -3,7 +3,6 @@ package rdma
 import (
 	"encoding/binary"
 
-	"github.com/rocedisk/rocedisk/rdma/internal/crc"
 	"github.com/rocedisk/rocedisk/rdma/internal/wire"
 )
 
@@ -145,7 +144,7 @@ func (r *responder) perform(p *wire.Packet) Cause {
 		return r.performWrite(p, memory)
 	case p.Opcode == wire.ReadRequest:
 		r.qp.count(readRequests)
-		crc.Prefetch(memory)
+		r.prepareRead(memory)
 		read := response{kind: readResponse, target: r.message.target, end: r.expected + r.qp.attr.MTU.packets(len(memory))}
 		read.losesMemory = read.end > r.expected+1 && faults.takeMidRead()
 		r.answer(read)

@@ -30,8 +30,9 @@ type response struct {
 	next        seq
 	target             // of a Read, from first on
 	original    uint64 // of an atomic
-	replayed    bool
-	losesMemory bool // the MidRead fault
+	replayed    bool   // it takes no slot of its own
+	resent      bool   // a Read that was asked for again
+	losesMemory bool   // the MidRead fault
 }
 
 func (p *response) isACK() bool { return p != nil && p.kind == acknowledgement && p.syndrome.IsACK() }
@@ -103,7 +104,7 @@ func (r *responder) replay(at seq, p *wire.Packet) {
 
 func (r *responder) replayRead(at seq, p *wire.Packet, slot *response) {
 	again := *slot
-	again.target, again.replayed = target{p.RKey, p.Addr, p.Length}, true
+	again.target, again.replayed, again.resent = target{p.RKey, p.Addr, p.Length}, true, true
 	again.first, again.next, again.end = at, at, at+r.qp.attr.MTU.packets(int(p.Length))
 	skipped := p.Addr - slot.addr
 	if p.RKey != slot.rkey || skipped > uint64(slot.length) || uint64(p.Length) > uint64(slot.length)-skipped || again.end > slot.end {
@@ -130,7 +131,8 @@ var readResponses = wire.Family{First: wire.ReadResponseFirst, Middle: wire.Read
 func (r *responder) transmit() {
 	for burst := 0; burst < responseBurst && r.responses.len() > 0; burst++ {
 		p := r.responses.at(0)
-		h := wire.Header{Opcode: wire.Acknowledge, PSN: p.next.psn(), Syndrome: p.syndrome, MSN: p.msn, Original: p.original}
+		var h wire.Header
+		h.Opcode, h.PSN, h.Syndrome, h.MSN, h.Original = wire.Acknowledge, p.next.psn(), p.syndrome, p.msn, p.original
 		switch p.kind {
 		case atomicResponse:
 			h.Opcode = wire.AtomicAcknowledge
@@ -139,7 +141,8 @@ func (r *responder) transmit() {
 		}
 		data, cause := r.readData(p)
 		size := min(len(data), int(r.qp.attr.MTU))
-		if cause == causeNone && !r.qp.send(&h, data[:size], r.dataAfter(data[size:])) {
+		// If a writer elsewhere spoiled the first answer, it must not spoil this one.
+		if cause == causeNone && !r.qp.send(&h, data[:size], r.dataAfter(data[size:]), p.resent) {
 			cause = CauseMemoryLost
 		}
 		if cause != causeNone {

@@ -114,7 +114,7 @@ func totalLength(list []SGE) (length int) {
 
 // gather returns n bytes of the list from offset on. If they span elements it
 // assembles them in scratch.
-func gather(list []SGE, offset, n int, scratch []byte) []byte {
+func gather(list []SGE, offset, n int, scratch []byte) (data []byte, assembled bool) {
 	out := scratch[:0]
 	for _, sge := range list {
 		if offset >= len(sge.Buf) {
@@ -123,11 +123,11 @@ func gather(list []SGE, offset, n int, scratch []byte) []byte {
 		}
 		part := sge.Buf[offset:min(len(sge.Buf), offset+n-len(out))]
 		if len(part) == n {
-			return part
+			return part, false
 		}
 		out, offset = append(out, part...), 0
 	}
-	return out
+	return out, true
 }
 
 // scatter copies data into the list from offset on, and reports whether the

@@ -11,8 +11,7 @@ var divisionPays = cpu.X86.HasAVX2 && !cpu.X86.HasAVX512VPCLMULQDQ
 //go:noescape
 func addTaps(out, in, taps, ahead *byte, n int)
 
-// Prefetch begins to fetch the first bytes of b, and their page's translation.
-// It never faults.
+// Prefetch begins to fetch b into the cache. It never faults.
 //
 //go:noescape
 func Prefetch(b []byte)

@@ -18,6 +18,9 @@ const (
 	maxVectors    = 1024
 	// batchBytes keeps a payload in the cache from its CRC to the kernel's copy.
 	batchBytes = 256 << 10
+	// gatherThreshold is the payload size from which a vector of its own costs
+	// the kernel less than a copy costs us.
+	gatherThreshold = 2048
 	// sendPatience is how long one flush waits for room before it drops packets.
 	sendPatience = 2 * time.Millisecond
 )
@@ -42,8 +45,8 @@ type sender struct {
 	vectors     [maxVectors]unix.Iovec
 	vectorCount int
 	queuedBytes int
-	// copied holds headers and trailers. One packet's trailer and the next
-	// one's header are adjacent there, and share a vector.
+	// copied holds headers, trailers and small payloads. Those that are adjacent
+	// there share a vector.
 	copied       [batchBytes]byte
 	copiedBytes  int
 	endsInCopied bool
@@ -78,9 +81,14 @@ func (s *Socket) Reserve(flow *wire.Flow, size int) uint16 {
 }
 
 // Queue adds the packet that Reserve made room for. It copies head and trailer,
-// but payload and flow must stay unchanged until the next Flush.
+// but payload and flow must stay unchanged until the next Flush. If reading
+// payload faults, nothing is queued.
 func (s *Socket) Queue(flow *wire.Flow, head, payload, trailer []byte) {
 	size := len(head) + len(payload) + len(trailer)
+	front := append(s.unused(), head...)
+	if len(payload) < gatherThreshold {
+		front, payload = append(front, payload...), nil
+	}
 	t := s.trainFor(flow, size)
 	if t == nil {
 		t = &s.trains[s.trainCount]
@@ -91,12 +99,12 @@ func (s *Socket) Queue(flow *wire.Flow, head, payload, trailer []byte) {
 	t.segments++
 	t.bytes += size
 	s.queuedBytes += size
-	s.addCopy(head)
+	s.addCopied(front)
 	if len(payload) > 0 {
 		s.addVector(payload)
 		s.endsInCopied = false
 	}
-	s.addCopy(trailer)
+	s.addCopied(append(s.unused(), trailer...))
 }
 
 func (s *sender) addVector(b []byte) {
@@ -104,14 +112,16 @@ func (s *sender) addVector(b []byte) {
 	s.vectorCount++
 }
 
-func (s *sender) addCopy(b []byte) {
-	place := s.copied[s.copiedBytes:][:len(b)]
-	s.copiedBytes += copy(place, b)
+func (s *sender) unused() []byte { return s.copied[s.copiedBytes:s.copiedBytes] }
+
+// addCopied adds bytes that have been appended to unused.
+func (s *sender) addCopied(b []byte) {
+	s.copiedBytes += len(b)
 	if s.endsInCopied {
 		s.vectors[s.vectorCount-1].Len += uint64(len(b))
 		return
 	}
-	s.addVector(place)
+	s.addVector(b)
 	s.endsInCopied = true
 }
 

@@ -143,16 +143,10 @@ func (p *Packet) Parse(b []byte) error {
 		return ErrShort
 	}
 	p.Payload, p.Pad = b[start:end], pad
-	p.Header = Header{
-		Opcode:     op,
-		Solicited:  b[1]&0x80 != 0,
-		MigReq:     b[1]&0x40 != 0,
-		PKey:       be.Uint16(b[2:]),
-		Congestion: b[4],
-		DestQP:     PeekDestQP(b),
-		AckReq:     b[8]&0x80 != 0,
-		PSN:        PSN(be.Uint32(b[8:]) & Mask24),
-	}
+	p.Header = Header{} // field by field from here: a literal would be built aside and copied
+	p.Opcode, p.Solicited, p.MigReq = op, b[1]&0x80 != 0, b[1]&0x40 != 0
+	p.PKey, p.Congestion, p.DestQP = be.Uint16(b[2:]), b[4], PeekDestQP(b)
+	p.AckReq, p.PSN = b[8]&0x80 != 0, PSN(be.Uint32(b[8:])&Mask24)
 	b = b[BTHSize:]
 	if op.Is(HasDETH) {
 		p.QKey, p.SourceQP, b = be.Uint32(b), QPN(be.Uint32(b[4:])&Mask24), b[8:]
