@@ -12,9 +12,6 @@ import (
 )
 
 const (
-	// maxReadPackets bounds one Read. Its responses come in one burst that no
-	// window can hold back, and after a loss all the rest of them come again.
-	maxReadPackets = 32
 	// fullProbePatience is how long a full-size packet may take, beyond what
 	// a small one took, before the path counts as too narrow for it.
 	fullProbePatience = 500 * time.Millisecond
@@ -165,7 +162,6 @@ func (l *lane) resume(c *channel) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.mtu.Store(int64(c.mtu))
-	l.maxReadPiece.Store(int64(c.mtu) * int64(min(maxReadPackets, max(1, l.device.Capacity(c.mtu)/2))))
 	if c.stopped {
 		l.disk.supervisor.call() // it has failed already
 		return

@@ -4,12 +4,21 @@ import (
 	"time"
 
 	"github.com/rocedisk/rocedisk/blockdev"
+	"github.com/rocedisk/rocedisk/rdma"
 )
 
 const (
 	// A refused Write changes nothing, so a request stays whole up to this size
 	// unless its stripes are held on different lanes.
 	maxWritePiece = 1 << 20
+	// maxReadPackets bounds one Read. Its responses come in one burst that no
+	// window can hold back, and after a loss all the rest of them come again.
+	maxReadPackets = 128
+	// A GSO train holds packets of one size, and middle responses are shorter
+	// than first and last ones: so each long Read takes two trains at least.
+	// Short requests go as Reads of two packets instead, which all share trains.
+	maxPairedPackets = 16
+	maxPairedBytes   = 32 << 10
 	// maxCommandPiece bounds how long a reconnect may have to wait for a command.
 	maxCommandPiece = 256 << 20
 
@@ -34,7 +43,7 @@ func (q *queue) cutLocked(j *job) {
 	for done := int64(0); done < j.Length; {
 		offset := j.Offset + done
 		l := d.lanes[d.stripes.hold(offset, q.laneFor(j).index)]
-		length := d.stripes.extend(offset, min(j.Length-done, l.maxPiece(j.Op)), l.index)
+		length := d.stripes.extend(offset, min(j.Length-done, l.maxPiece(j.Extent)), l.index)
 		var data []byte
 		if j.Op == blockdev.Read || j.Op == blockdev.Write {
 			data = j.request.Data[done : done+length]
@@ -55,7 +64,7 @@ func (q *queue) cutLocked(j *job) {
 // laneFor returns the lane that the job's next piece would best take.
 func (q *queue) laneFor(j *job) *lane {
 	best := q.home
-	if j.isBulk() && best.backlog.Load() >= bulkBacklog {
+	if j.isBulk() && best.backlog.Load() >= bulkBacklog && !q.poller.Crowded() {
 		for _, l := range q.disk.lanes {
 			if l.backlog.Load() < best.backlog.Load() {
 				best = l
@@ -65,14 +74,19 @@ func (q *queue) laneFor(j *job) *lane {
 	return best
 }
 
-func (l *lane) maxPiece(op blockdev.Op) int64 {
-	switch op {
-	case blockdev.Read:
-		return l.maxReadPiece.Load()
-	case blockdev.Write:
+// maxPiece returns the length of the longest piece of a request on the lane.
+func (l *lane) maxPiece(request Extent) int64 {
+	switch {
+	case request.Op == blockdev.Write:
 		return maxWritePiece
+	case request.Op != blockdev.Read:
+		return maxCommandPiece
 	}
-	return maxCommandPiece
+	mtu, packets, link := l.mtu.Load(), int64(maxReadPackets), &l.disk.options.Device
+	if request.Length <= min(maxPairedPackets*mtu, maxPairedBytes) && !link.NoOffload && link.Sim == nil {
+		packets = 2
+	}
+	return mtu * max(1, min(packets, int64(l.device.Capacity(rdma.MTU(mtu))/2)))
 }
 
 func (q *queue) addLocked(l *lane, j *job, extent Extent, data []byte) {

@@ -14,14 +14,13 @@ import (
 // A lane carries pieces over a device of its own, on one channel after
 // another. Its pieces outlive the channels.
 type lane struct {
-	disk         *Disk
-	index        int
-	device       *rdma.Device
-	mtu          atomic.Int64 // the last one proved
-	maxReadPiece atomic.Int64
-	queues       atomic.Int64 // whose home it is
-	backlog      atomic.Int64 // bytes of bulk requests
-	courier      *courier     // nil for a lone lane, and on a simulated link
+	disk    *Disk
+	index   int
+	device  *rdma.Device
+	mtu     atomic.Int64 // the last one proved
+	queues  atomic.Int64 // whose home it is
+	backlog atomic.Int64 // bytes of bulk requests
+	courier *courier     // nil for a lone lane, and on a simulated link
 
 	mu          sync.Mutex // taken before the device's
 	schedule    schedule

@@ -24,7 +24,7 @@ const (
 // optional: a device's own goroutine stands by while [Device.Poll] is being
 // called, and takes over within 100 ms of the last call, or at a [CQ.Wait].
 //
-// Only Wake may be called from other goroutines.
+// Only Wake and Crowded may be called from other goroutines.
 type Poller struct {
 	polling busyPolling
 	state   atomic.Int32
@@ -117,6 +117,10 @@ func (p *Poller) sleep(fds []unix.PollFd, timeout time.Duration) {
 		_, _ = unix.Read(p.bell, count[:]) // only empties the bell
 	}
 }
+
+// Crowded reports whether the caller has lately had to queue for its core. More
+// threads would then only slow the host down.
+func (p *Poller) Crowded() bool { return p.polling.crowded(monotonic()) }
 
 // Wake ends the current or the next Wait.
 func (p *Poller) Wake() {

@@ -5,7 +5,7 @@ import "github.com/rocedisk/rocedisk/rdma/internal/wire"
 const (
 	// responseBurst is how many packets a responder sends before the other
 	// queue pairs, and arriving packets, get their turn.
-	responseBurst = 256
+	responseBurst = 64
 	// maxResponses bounds what duplicates can make a responder owe.
 	maxResponses = 4 * maxReadAtomic
 )

@@ -70,6 +70,7 @@ func (s *settings) run(cmd *cobra.Command, where string) error {
 		return err
 	}
 	defer disk.Close()
+	cmdkit.LetPollersRun()
 	// An interrupt must not wait for requests to a frozen server.
 	defer context.AfterFunc(cmd.Context(), func() { _ = disk.Close() })()
 

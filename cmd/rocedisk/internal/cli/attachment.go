@@ -65,6 +65,7 @@ func (a *attachment) connect(target api.Target) (err error) {
 		return err
 	}
 	a.held.add(a.disk.Close)
+	cmdkit.LetPollersRun()
 	if a.metrics == "" {
 		return nil // timing each request has a cost
 	}

@@ -82,6 +82,7 @@ func (o *serveOptions) serve(cmd *cobra.Command) (err error) {
 		return err
 	}
 	held.add(running.Close)
+	cmdkit.LetPollersRun()
 	cmdkit.Ready(cmd, fmt.Sprint(running.Addr()))
 	<-cmd.Context().Done()
 	return nil
