@@ -11,7 +11,7 @@ import (
 
 // The count is of the whole process, so it covers the server too.
 func TestNoAllocationPerRequest(t *testing.T) {
-	disk := attach(t, serve(t), client.Options{})
+	disk := attach(t, serve(t), client.Options{Lanes: 2})
 	disk.Metrics()
 	q := newQueue(t, disk)
 	batch, done := make([]*blockdev.Request, 32), make([]*blockdev.Request, 32)

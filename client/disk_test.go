@@ -64,9 +64,14 @@ func newQueue(t testing.TB, disk *client.Disk) blockdev.Queue {
 // run submits one batch and waits for all of it.
 func run(q blockdev.Queue, batch, done []*blockdev.Request) {
 	q.Submit(batch)
-	for done = q.Reap(done[:0]); len(done) < len(batch); done = q.Reap(done) {
+	await(q, len(batch), done)
+}
+
+func await(q blockdev.Queue, count int, done []*blockdev.Request) []*blockdev.Request {
+	for done = q.Reap(done[:0]); len(done) < count; done = q.Reap(done) {
 		q.Wait(-1, 0)
 	}
+	return done
 }
 
 func TestAnyOffsetAndLengthFromManyGoroutines(t *testing.T) {

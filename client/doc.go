@@ -12,5 +12,8 @@
 // server lost them or another writer came in between, does every request fail
 // from then on.
 //
+// A queue that has much data in flight shares it out among the disk's lanes,
+// which goroutines of the disk then drive on other cores.
+//
 // Requests that overlap take effect in the order in which they were submitted.
 package client

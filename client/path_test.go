@@ -37,6 +37,7 @@ func TestIdleLanesShareAnOutage(t *testing.T) {
 	if _, err := disk.ReadAt(make([]byte, 1), 0); !errors.Is(err, os.ErrDeadlineExceeded) {
 		t.Fatalf("a read on a dead link gave %v", err)
 	}
+	newQueue(t, disk) // takes the first lane
 	q := newQueue(t, disk)
 	q.Submit([]*blockdev.Request{{Op: blockdev.Read, Offset: diskSize - 1, Data: make([]byte, 1)}})
 	if done := q.Reap(nil); len(done) != 1 || !errors.Is(done[0].Err, os.ErrDeadlineExceeded) {

@@ -68,3 +68,25 @@ func TestEachDeviceOfAGroupServesItsOwnQueuePairs(t *testing.T) {
 		far.wantMemory(0, noise(regionSize))
 	}
 }
+
+// The trace runs between a packet's sum and its copy, as another socket's Write could.
+func TestAReadSurvivesMemoryThatKeepsChanging(t *testing.T) {
+	config := rdma.Config{Addr: netip.MustParseAddrPort("127.0.0.1:0")}
+	large := func(s *setup) { s.attr.MTU, s.attr.Timeout, s.attr.NoEarlyResend = rdma.MTU4096, 17, false }
+	memory := noise(int(rdma.MTU4096))
+	near := newEndpoint(t, config, large)
+	config.Trace = func(step *rdma.Trace) {
+		if step.Kind == rdma.TraceSend {
+			memory[0]++
+		}
+	}
+	far := newEndpoint(t, config, large)
+	t.Cleanup(func() { near.must(near.device.Close()); far.must(far.device.Close()) })
+	near.connectTo(far)
+	far.connectTo(near)
+	fetched := make([]byte, len(memory))
+	near.post(work(rdma.OpRead, fetched, far.register(memory, everyAccess).RKey(), 0))
+	near.await()
+	near.wantBytes(fetched[1:], memory[1:])
+	near.wantCounter("rx_icrc_encapsulated", 1)
+}

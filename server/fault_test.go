@@ -119,6 +119,21 @@ func TestRekey(t *testing.T) {
 	})
 }
 
+func TestRekeyLeavesNoIdleLaneWithADeadKey(t *testing.T) {
+	simulate(t, Config{}, func(t *testing.T, r *rig) {
+		p := r.attach()
+		busy := p.connect(0)
+		p.connect(1)
+		p.heard()
+		r.inject(api.FaultSpec{Kind: api.FaultRekey})
+		want(t, "write", busy.write(0, []byte("x")), rdma.RemoteAccessError)
+		heard := p.heard()
+		want(t, "reports", len(heard), 2)
+		want(t, "the idle lane's failure", heard[1].QPFailure.Kind, api.FailureInjected)
+		p.connect(1).wantData(0, []byte{0})
+	})
+}
+
 func TestQPError(t *testing.T) {
 	simulate(t, Config{}, func(t *testing.T, r *rig) {
 		p := r.attach()

@@ -175,6 +175,17 @@ func TestWritersShareTheWindowOfTheirSocket(t *testing.T) {
 	})
 }
 
+func TestLanesAndAttachmentsSpreadOverTheSockets(t *testing.T) {
+	simulate(t, Config{Sockets: 2}, func(t *testing.T, r *rig) {
+		var sockets []uint32
+		for range 2 {
+			p := must(r.tryAttach(api.AttachRequest{ReadOnly: true}))
+			sockets = append(sockets, p.connect(0).QPN%2, p.connect(1).QPN%2)
+		}
+		want(t, "the sockets of two attachments' lanes", [4]uint32(sockets), [4]uint32{0, 1, 1, 0})
+	})
+}
+
 func TestBadConnectEndsTheAttachment(t *testing.T) {
 	simulate(t, Config{}, func(_ *testing.T, r *rig) {
 		for field, connect := range map[string]api.Connect{

@@ -27,12 +27,12 @@ func TestTableGivesMediansSpreadRatioAndCost(t *testing.T) {
 	var table strings.Builder
 	b := &bench{out: &table}
 	b.printOutcome(outcome{match: match{targets: targets{2: 2, 4: 0.8}}, rows: []row{
-		{workloads[4], rounds(9000, 1024, 100), rounds(2000, 2096)},
+		{workloads[4], rounds(9000, 1024, 100), rounds(2000, 4096, 200)},
 		{workloads[2], rounds(512), rounds(256)},
 	}})
 	for _, want := range []string{
-		"| 1 MiB read, depth 8 | 1024 MiB/s (100 to 9000) | 2048 MiB/s (2000 to 2096) | 0.50x | 0.8x, **missed** | 0.50 / - / 1.00 | 0.25 / - / 0.50 |",
-		"| 4 KiB read, depth 32 | 131.1k IOPS (131.1k to 131.1k) | 65.5k IOPS (65.5k to 65.5k) | 2.00x | 2x, met | 1.00 / - / 2.00 | 2.00 / - / 4.00 |",
+		"| 1 MiB read, depth 8 | 1024 MiB/s (100 to 9000) | 2000 MiB/s (200 to 4096) | 0.50x (0.25 to 4.50) | 0.8x, **missed** | 0.50 / - / 1.00 | 0.26 / - / 0.51 |",
+		"| 4 KiB read, depth 32 | 131.1k IOPS (131.1k to 131.1k) | 65.5k IOPS (65.5k to 65.5k) | 2.00x (2.00 to 2.00) | 2x, met | 1.00 / - / 2.00 | 2.00 / - / 4.00 |",
 	} {
 		if !strings.Contains(table.String(), want) {
 			t.Errorf("want\n%s\nin%s", want, table.String())

@@ -29,7 +29,19 @@ type row struct {
 	subject, peer series
 }
 
-func (r row) ratio() float64 { return r.subject.median(sample.rate) / r.peer.median(sample.rate) }
+// ratios returns the ratio of each round, in order. A shared host changes speed
+// from one minute to the next, so two medians could come from different hosts,
+// as it were.
+func (r row) ratios() []float64 {
+	ratios := make([]float64, len(r.subject))
+	for round := range ratios {
+		ratios[round] = r.subject[round].rate() / r.peer[round].rate()
+	}
+	slices.Sort(ratios)
+	return ratios
+}
+
+func (r row) ratio() float64 { return median(r.ratios()) }
 
 // A series holds one sample a round.
 type series []sample
@@ -72,7 +84,7 @@ func (s series) cost() string {
 }
 
 // sideRounds is the number of rounds outside the main section.
-func (b *bench) sideRounds() int { return (b.rounds + 1) / 2 }
+func (b *bench) sideRounds() int { return (b.rounds + 2) / 3 }
 
 // compare plays the chosen matches on the chosen workloads and prints them.
 func (b *bench) compare(matches []match, candidates []workload, rounds int) []outcome {
@@ -90,10 +102,11 @@ func (b *bench) compare(matches []match, candidates []workload, rounds int) []ou
 			continue
 		}
 		outcomes = append(outcomes, o)
-		for _, c := range []*contender{o.peer, o.subject} {
-			if !slices.Contains(contenders, c) {
-				contenders = append(contenders, c)
-			}
+		// Each subject runs as close to its peer as it can.
+		if peer := slices.Index(contenders, o.peer); peer >= 0 {
+			contenders = slices.Insert(contenders, peer+1, o.subject)
+		} else {
+			contenders = append(contenders, o.subject, o.peer)
 		}
 	}
 	chosen := slices.DeleteFunc(slices.Clone(candidates), func(w workload) bool { return !b.workloads.has(w.name()) })
@@ -105,7 +118,7 @@ func (b *bench) compare(matches []match, candidates []workload, rounds int) []ou
 		}
 		b.printOutcome(*o)
 	}
-	fmt.Fprintf(b.out, "\nMedians of %d rounds, with the slowest and the fastest. CPU is seconds per GiB of load generator / client / server.\n", rounds)
+	fmt.Fprintf(b.out, "\nMedians of %d rounds, with the least and the most; a ratio is taken within each round. CPU is seconds per GiB of load generator / client / server.\n", rounds)
 	return outcomes
 }
 
@@ -140,8 +153,9 @@ func (b *bench) printOutcome(o outcome) {
 		if least := o.targets.of(r.workload); least > 0 {
 			target = verdict(fmt.Sprintf("%gx", least), r.ratio() >= least)
 		}
+		ratios := r.ratios()
 		b.printRow(r.workload.String(), r.subject.speed(r.workload), r.peer.speed(r.workload),
-			fmt.Sprintf("%.2fx", r.ratio()), target, r.subject.cost(), r.peer.cost())
+			fmt.Sprintf("%.2fx (%.2f to %.2f)", r.ratio(), ratios[0], ratios[len(ratios)-1]), target, r.subject.cost(), r.peer.cost())
 	}
 }
 

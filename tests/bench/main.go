@@ -93,7 +93,7 @@ func parseOptions(args []string) (options, error) {
 	selectionFlag(flags, &o.sections, "sections", names(sections, func(s section) string { return s.name }))
 	selectionFlag(flags, &o.paths, "paths", []string{"nbd", "fuse", "client", "qemu", "device", "veth", "buffers", "loss0.1", "loss1"})
 	selectionFlag(flags, &o.workloads, "workloads", names(workloads, workload.name))
-	flags.IntVar(&o.rounds, "rounds", 5, "rounds in section main; the others get half as many, rounded up")
+	flags.IntVar(&o.rounds, "rounds", 9, "rounds in section main; the others get a third as many, rounded up")
 	seconds := flags.Float64("seconds", 0.8, "length of one measurement")
 	flags.Func("size", "`size` of each disk (default 1G)", func(text string) (err error) {
 		o.size, err = units.RAMInBytes(text)

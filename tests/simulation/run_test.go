@@ -18,7 +18,8 @@ import (
 
 const (
 	// All requests of a run fall in one small zone, so that they overlap. It lies
-	// across a multiple of zoneSpacing, where the client changes lanes.
+	// across a multiple of zoneSpacing, so that it has two stripes, which the
+	// two queues pull to their own lanes.
 	zoneSize    = 32 << 10
 	zoneSpacing = 4 << 20
 	diskSize    = 3 * zoneSpacing

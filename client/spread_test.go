@@ -1,0 +1,143 @@
+package client_test
+
+import (
+	"bytes"
+	"errors"
+	"math/rand/v2"
+	"net"
+	"sync"
+	"testing"
+
+	"github.com/rocedisk/rocedisk/blockdev"
+	"github.com/rocedisk/rocedisk/client"
+	"github.com/rocedisk/rocedisk/rdma"
+	"github.com/rocedisk/rocedisk/server/api"
+)
+
+// A postLog keeps the lengths of the work requests that each queue pair was given.
+type postLog struct {
+	mu      sync.Mutex
+	lengths map[rdma.QPN][]int
+}
+
+func (p *postLog) trace(step *rdma.Trace) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if step.Kind == rdma.TracePost && p.lengths != nil {
+		p.lengths[step.QP] = append(p.lengths[step.QP], step.Completion.Length)
+	}
+}
+
+// of returns the work requests that a batch becomes.
+func (p *postLog) of(t *testing.T, options client.Options, batch []*blockdev.Request) map[rdma.QPN][]int {
+	options.Device.Trace = p.trace
+	q := newQueue(t, attach(t, serve(t), options))
+	p.mu.Lock()
+	p.lengths = map[rdma.QPN][]int{}
+	p.mu.Unlock()
+	run(q, batch, nil)
+	for _, r := range batch {
+		must(t, r.Err)
+	}
+	return p.lengths
+}
+
+// perMiB returns a request at the start of each of the first count MiB.
+func perMiB(op blockdev.Op, size, count int) (batch []*blockdev.Request) {
+	for i := range count {
+		batch = append(batch, &blockdev.Request{Op: op, Offset: int64(i) << 20, Data: noise(byte(i), size)})
+	}
+	return batch
+}
+
+func TestOnlyBulkRequestsLeaveTheHomeLane(t *testing.T) {
+	for _, c := range []struct{ size, count, lanes int }{{4096, 12, 1}, {64 << 10, 6, 1}, {1 << 20, 1, 1}, {1 << 20, 12, 3}} {
+		posted := new(postLog).of(t, client.Options{Lanes: 3}, perMiB(blockdev.Write, c.size, c.count))
+		for _, lengths := range posted {
+			if len(posted) != c.lanes || len(lengths) != c.count/c.lanes {
+				t.Fatalf("%d writes of %d bytes went as %v, and not evenly over %d lanes", c.count, c.size, posted, c.lanes)
+			}
+		}
+	}
+}
+
+func TestAWriteAcrossStripesStaysWhole(t *testing.T) {
+	posted := new(postLog).of(t, client.Options{Lanes: 3}, []*blockdev.Request{{Op: blockdev.Write, Offset: 1 << 19, Data: make([]byte, 1<<20)}})
+	for _, lengths := range posted {
+		if len(posted) != 1 || len(lengths) != 1 {
+			t.Fatalf("it went as %v", posted)
+		}
+	}
+}
+
+func TestShortReadsGoInPairsOfPackets(t *testing.T) {
+	for _, c := range []struct {
+		mtu         rdma.MTU
+		noOffload   bool
+		size, reads int
+	}{
+		{mtu: 1024, size: 4096, reads: 2},
+		{mtu: 1024, size: 4096, reads: 1, noOffload: true},
+		{mtu: 1024, size: 17 << 10, reads: 1},
+		{mtu: 4096, size: 32 << 10, reads: 4},
+		{mtu: 4096, size: 36 << 10, reads: 1},
+	} {
+		options := client.Options{MTU: c.mtu, Device: rdma.Config{NoOffload: c.noOffload}}
+		for _, lengths := range new(postLog).of(t, options, perMiB(blockdev.Read, c.size, 1)) {
+			if len(lengths) != c.reads {
+				t.Errorf("%+v: the Reads have %v bytes", c, lengths)
+			}
+		}
+	}
+}
+
+// Two queues have different home lanes, and each also feeds couriers.
+func TestRequestsKeepTheirOrderAcrossQueuesAndCouriers(t *testing.T) {
+	s := serve(t)
+	disk := attach(t, s, client.Options{Lanes: 3})
+	queues := []blockdev.Queue{newQueue(t, disk), newQueue(t, disk)}
+	_, err := s.AddFault("disk", api.FaultSpec{Kind: api.FaultLink, Drop: 0.002, Seed: 1})
+	must(t, err)
+	random, model, source := rand.New(rand.NewPCG(1, 1)), make([]byte, diskSize), noise(1, 4<<20)
+	for range 20 {
+		want, submitted := map[*blockdev.Request][]byte{}, make([]int, len(queues))
+		for range 24 {
+			length := 1 + random.IntN([]int{4096, 128 << 10, 2 << 20}[random.IntN(3)])
+			offset := random.IntN(diskSize/2 - length)
+			r, part := &blockdev.Request{Op: blockdev.Op(random.IntN(2)), Offset: int64(offset)}, model[offset:][:length]
+			if r.Op == blockdev.Write {
+				r.Data = source[random.IntN(len(source)-length):][:length]
+				copy(part, r.Data)
+			} else {
+				r.Data, want[r] = make([]byte, length), bytes.Clone(part)
+			}
+			i := random.IntN(len(queues))
+			queues[i].Submit([]*blockdev.Request{r})
+			submitted[i]++
+		}
+		for i, q := range queues {
+			for _, r := range await(q, submitted[i], nil) {
+				if must(t, r.Err); r.Op == blockdev.Read && !bytes.Equal(r.Data, want[r]) {
+					t.Fatalf("the read of %d+%d did not see exactly the writes before it", r.Offset, len(r.Data))
+				}
+			}
+		}
+	}
+}
+
+func TestCloseFailsWhatCouriersCarry(t *testing.T) {
+	s := serve(t)
+	disk := attach(t, s, client.Options{Lanes: 3})
+	q := newQueue(t, disk)
+	_, err := s.AddFault("disk", api.FaultSpec{Kind: api.FaultLink, Drop: 1})
+	must(t, err)
+	before, after := perMiB(blockdev.Read, 1<<20, 6), perMiB(blockdev.Read, 1<<20, 12)[6:]
+	q.Submit(before)
+	must(t, disk.Close())
+	q.Submit(after)
+	for _, r := range await(q, len(before)+len(after), nil) {
+		if !errors.Is(r.Err, net.ErrClosed) {
+			t.Errorf("the read at %d gave %v", r.Offset, r.Err)
+		}
+	}
+}
