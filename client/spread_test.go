@@ -2,11 +2,13 @@ package client_test
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"math/rand/v2"
 	"net"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/rocedisk/rocedisk/blockdev"
 	"github.com/rocedisk/rocedisk/client"
@@ -28,18 +30,25 @@ func (p *postLog) trace(step *rdma.Trace) {
 	}
 }
 
+// take returns what has been posted since the last call, which starts the log.
+func (p *postLog) take() map[rdma.QPN][]int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	posted := p.lengths
+	p.lengths = map[rdma.QPN][]int{}
+	return posted
+}
+
 // of returns the work requests that a batch becomes.
 func (p *postLog) of(t *testing.T, options client.Options, batch []*blockdev.Request) map[rdma.QPN][]int {
 	options.Device.Trace = p.trace
 	q := newQueue(t, attach(t, serve(t), options))
-	p.mu.Lock()
-	p.lengths = map[rdma.QPN][]int{}
-	p.mu.Unlock()
+	p.take()
 	run(q, batch, nil)
 	for _, r := range batch {
 		must(t, r.Err)
 	}
-	return p.lengths
+	return p.take()
 }
 
 // perMiB returns a request at the start of each of the first count MiB.
@@ -139,5 +148,52 @@ func TestCloseFailsWhatCouriersCarry(t *testing.T) {
 		if !errors.Is(r.Err, net.ErrClosed) {
 			t.Errorf("the read at %d gave %v", r.Offset, r.Err)
 		}
+	}
+}
+
+// A gatedConn sends nothing while its gate is locked.
+type gatedConn struct {
+	net.Conn
+	gate *sync.RWMutex
+}
+
+func (c gatedConn) Write(b []byte) (int, error) {
+	c.gate.RLock()
+	defer c.gate.RUnlock()
+	return c.Conn.Write(b)
+}
+
+// Until the server has heard that a write was given up, that write can land.
+func TestAnAbandonedWriteKeepsItsStripeOffOtherLanes(t *testing.T) {
+	s, log, gate := serve(t), new(postLog), new(sync.RWMutex)
+	dial := func(ctx context.Context, network, addr string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, network, addr)
+		return gatedConn{conn, gate}, err
+	}
+	disk := attach(t, s, client.Options{Lanes: 2, IOTimeout: 300 * time.Millisecond, Dial: dial, Device: rdma.Config{Trace: log.trace}})
+	first, second := newQueue(t, disk), newQueue(t, disk)
+	write := func(q blockdev.Queue) error {
+		batch := perMiB(blockdev.Write, 4096, 1)
+		run(q, batch, nil)
+		return batch[0].Err
+	}
+	_, err := s.AddFault("disk", api.FaultSpec{Kind: api.FaultLink, Drop: 1})
+	must(t, err)
+	gate.Lock()
+	abandoned := write(first)
+	_, err = s.ClearFaults("disk")
+	log.take()
+	newer, posted := write(second), log.take()
+	gate.Unlock()
+	if must(t, err); abandoned == nil || newer == nil || len(posted) > 0 {
+		t.Fatalf("the old write gave %v; the new one gave %v and was posted as %v", abandoned, newer, posted)
+	}
+
+	for write(first) != nil {
+		time.Sleep(10 * time.Millisecond)
+	}
+	log.take()
+	if must(t, errors.Join(write(first), write(second))); len(log.take()) != 2 {
+		t.Error("the stripe is still held after its lane has a new queue pair")
 	}
 }
