@@ -66,7 +66,7 @@ type Disk interface {
 }
 
 // A Queue carries the requests of one goroutine, which runs a loop of Wait,
-// Submit and Reap. The disk does its work inside those calls, so that a
+// Submit and Reap. The disk can do its work inside those calls, so that a
 // request needs no hand-off between threads. Only Wake may be called from
 // other goroutines.
 type Queue interface {

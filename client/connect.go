@@ -11,11 +11,9 @@ import (
 	"github.com/rocedisk/rocedisk/server/api"
 )
 
-const (
-	// fullProbePatience is how long a full-size packet may take, beyond what
-	// a small one took, before the path counts as too narrow for it.
-	fullProbePatience = 500 * time.Millisecond
-)
+// fullProbePatience is how long a full-size packet may take, beyond what a small
+// one took, before the path counts as too narrow for it.
+const fullProbePatience = 500 * time.Millisecond
 
 var errTooLarge = errors.New("a full-size packet was lost")
 
@@ -108,9 +106,12 @@ func (l *lane) settleLocked() {
 		culprit = l.schedule.pieces[v.culprit].job.Extent
 	}
 	behind := l.schedule.settle(v)
-	if v.refusal != nil {
+	if cause == "" {
+		return
+	}
+	if echo := d.incidents.struck(l.index); v.refusal != nil {
 		d.incidents.refused(culprit, v.refusal, behind, d.options.OnError)
-	} else if cause != "" {
+	} else if behind > 0 || !echo {
 		d.incidents.qpFailed(cause, behind, d.options.OnError)
 	}
 }
@@ -171,6 +172,7 @@ func (l *lane) resume(c *channel) {
 	}
 	l.abandoned = nil
 	c.carrying, l.outage, l.progressAt = true, "", l.disk.now()
+	l.up.Store(true)
 	l.postLocked()
 }
 

@@ -5,6 +5,7 @@ import (
 
 	"github.com/rocedisk/rocedisk/blockdev"
 	"github.com/rocedisk/rocedisk/rdma"
+	"github.com/rocedisk/rocedisk/server/api"
 )
 
 const (
@@ -17,8 +18,10 @@ const (
 	// A GSO train holds packets of one size, and middle responses are shorter
 	// than first and last ones: so each long Read takes two trains at least.
 	// Short requests go as Reads of two packets instead, which all share trains.
+	// That stops at maxPairedReads in flight: a long link needs the slots more.
 	maxPairedPackets = 16
 	maxPairedBytes   = 32 << 10
+	maxPairedReads   = api.MaxReadsInFlight / 2
 	// maxCommandPiece bounds how long a reconnect may have to wait for a command.
 	maxCommandPiece = 256 << 20
 
@@ -66,7 +69,7 @@ func (q *queue) laneFor(j *job) *lane {
 	best := q.home
 	if j.isBulk() && best.backlog.Load() >= bulkBacklog && !q.poller.Crowded() {
 		for _, l := range q.disk.lanes {
-			if l.backlog.Load() < best.backlog.Load() {
+			if l.up.Load() && l.backlog.Load() < best.backlog.Load() {
 				best = l
 			}
 		}
@@ -83,7 +86,8 @@ func (l *lane) maxPiece(request Extent) int64 {
 		return maxCommandPiece
 	}
 	mtu, packets, link := l.mtu.Load(), int64(maxReadPackets), &l.disk.options.Device
-	if request.Length <= min(maxPairedPackets*mtu, maxPairedBytes) && !link.NoOffload && link.Sim == nil {
+	short := request.Length <= min(maxPairedPackets*mtu, maxPairedBytes)
+	if short && l.reads.Load() < maxPairedReads && !link.NoOffload && link.Sim == nil {
 		packets = 2
 	}
 	return mtu * max(1, min(packets, int64(l.device.Capacity(rdma.MTU(mtu))/2)))
@@ -102,11 +106,17 @@ func (q *queue) tallyLocked(l *lane, j *job, length, change int64) {
 	if j.isBulk() {
 		l.backlog.Add(change * length)
 	}
+	if j.Op == blockdev.Read {
+		l.reads.Add(change)
+	}
 	if q.needsCourier(l, j) {
 		l.courier.inFlight.Add(change)
-	} else {
-		q.driving[l.index] += change
+		return
 	}
+	if q.driving[l.index] == 0 && q.waiting && j.caller != nil {
+		q.poller.Wake() // another blocking call is driving, and has one more device to watch
+	}
+	q.driving[l.index] += change
 }
 
 func (q *queue) needsCourier(l *lane, j *job) bool {

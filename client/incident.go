@@ -13,6 +13,8 @@ import (
 const (
 	incidentBurst    = 20
 	incidentInterval = time.Second
+	// Failures of different lanes within incidentSpan are one incident.
+	incidentSpan = time.Second
 )
 
 // An incidentLog writes one line per incident: a burst of them, then one a
@@ -26,6 +28,8 @@ type incidentLog struct {
 	paidUntil  time.Time // each line moves it on by an interval
 	suppressed int
 	closed     bool
+	struckLane int // by the latest incident
+	struckAt   time.Time
 }
 
 func newIncidentLog(logger *slog.Logger) *incidentLog {
@@ -73,6 +77,18 @@ func (l *incidentLog) close() {
 	if suppressed > 0 {
 		l.logger.Warn("more incidents than were logged", slog.Int("lines_suppressed", suppressed))
 	}
+}
+
+// struck notes that a lane has failed, and reports whether that only echoes
+// another lane's failure.
+func (l *incidentLog) struck(lane int) (echo bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	now := time.Now()
+	if echo = lane != l.struckLane && now.Sub(l.struckAt) < incidentSpan; !echo {
+		l.struckLane, l.struckAt = lane, now
+	}
+	return echo
 }
 
 func fateOf(behind int, policy ErrorPolicy) slog.Attr {

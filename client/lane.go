@@ -20,6 +20,8 @@ type lane struct {
 	mtu     atomic.Int64 // the last one proved
 	queues  atomic.Int64 // whose home it is
 	backlog atomic.Int64 // bytes of bulk requests
+	reads   atomic.Int64 // pieces
+	up      atomic.Bool  // it is carrying, for those who do not hold mu
 	courier *courier     // nil for a lone lane, and on a simulated link
 
 	mu          sync.Mutex // taken before the device's
@@ -63,10 +65,17 @@ func (l *lane) pieceDoneLocked(p *piece, failure *Error, landed bool) {
 func (l *lane) submit(pieces []piece, now time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.submitLocked(pieces, now)
+}
+
+func (l *lane) submitLocked(pieces []piece, now time.Duration) {
 	if l.courier != nil {
 		l.arrivals = append(l.courier.emptyInto(l.arrivals[:0]), pieces...)
 		pieces = l.arrivals
 		defer clear(pieces)
+	}
+	if len(pieces) == 0 {
+		return
 	}
 	failure := l.ended
 	if failure == nil && l.outage != "" && now-l.progressAt >= l.disk.patience {
@@ -178,6 +187,7 @@ func (l *lane) stopLocked(outage string) {
 			l.disk.supervisor.call()
 		}
 		c.stopped, c.carrying = true, false
+		l.up.Store(false)
 	}
 }
 
@@ -234,6 +244,7 @@ func (l *lane) expire() {
 		return
 	}
 	d, now := l.disk, l.disk.now()
+	l.submitLocked(nil, now) // what waits for the courier has a deadline too
 	earliest, earliestPosted := l.schedule.earliestDeadline()
 	if earliest <= now {
 		why := "the server or the path is too slow"

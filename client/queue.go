@@ -28,12 +28,13 @@ type job struct {
 // A queue cuts requests into pieces for the lanes. From its caller's goroutine
 // it drives the devices of those lanes, unless their couriers do.
 type queue struct {
-	disk    *Disk
-	home    *lane // where its requests go unless there is a reason
-	poller  *rdma.Poller
-	cut     [][]piece      // by lane, during submit
-	devices []*rdma.Device // that it is driving
-	reaped  []*job
+	disk      *Disk
+	home      *lane // where its requests go unless there is a reason
+	poller    *rdma.Poller
+	cut       [][]piece      // by lane, during submit
+	devices   []*rdma.Device // that it is driving
+	reaped    []*job
+	leaveHome sync.Once
 
 	mu       sync.Mutex // taken after a lane's
 	driving  []int64    // pieces in flight without a courier, by lane
@@ -216,7 +217,7 @@ func (q *queue) Close() error {
 	for q.Reap(nil); !q.empty(); q.Reap(nil) {
 		q.Wait(-1, 0)
 	}
-	q.home.queues.Add(-1)
+	q.leaveHome.Do(func() { q.home.queues.Add(-1) })
 	return q.poller.Close()
 }
 

@@ -214,7 +214,7 @@ type verdict struct {
 // settle carries out a verdict. It returns how many requests, other than the
 // culprit's, were stranded behind the culprit.
 func (s *schedule) settle(v verdict) (behind int) {
-	var last *job
+	var last, refused *job
 	for i := range s.pieces[:s.next] {
 		p := &s.pieces[i]
 		if p.state != stranded {
@@ -227,7 +227,8 @@ func (s *schedule) settle(v verdict) (behind int) {
 			last = p.job
 		}
 		switch {
-		case i == v.culprit:
+		case i == v.culprit, p.job == refused: // a replay could not save the request
+			refused = p.job
 			s.finish(p, v.refusal, !v.untouched)
 		case i > v.culprit && v.flushed != nil:
 			s.finish(p, v.flushed, !v.untouched)

@@ -81,18 +81,19 @@ func TestAWriteAcrossStripesStaysWhole(t *testing.T) {
 
 func TestShortReadsGoInPairsOfPackets(t *testing.T) {
 	for _, c := range []struct {
-		mtu         rdma.MTU
-		noOffload   bool
-		size, reads int
+		mtu                rdma.MTU
+		noOffload          bool
+		size, count, reads int
 	}{
-		{mtu: 1024, size: 4096, reads: 2},
-		{mtu: 1024, size: 4096, reads: 1, noOffload: true},
-		{mtu: 1024, size: 17 << 10, reads: 1},
-		{mtu: 4096, size: 32 << 10, reads: 4},
-		{mtu: 4096, size: 36 << 10, reads: 1},
+		{mtu: 1024, size: 4096, count: 1, reads: 2},
+		{mtu: 1024, size: 4096, count: 1, reads: 1, noOffload: true},
+		{mtu: 1024, size: 17 << 10, count: 1, reads: 1},
+		{mtu: 1024, size: 16 << 10, count: 16, reads: 8*8 + 8}, // until half of the slots are taken
+		{mtu: 4096, size: 32 << 10, count: 1, reads: 4},
+		{mtu: 4096, size: 36 << 10, count: 1, reads: 1},
 	} {
 		options := client.Options{MTU: c.mtu, Device: rdma.Config{NoOffload: c.noOffload}}
-		for _, lengths := range new(postLog).of(t, options, perMiB(blockdev.Read, c.size, 1)) {
+		for _, lengths := range new(postLog).of(t, options, perMiB(blockdev.Read, c.size, c.count)) {
 			if len(lengths) != c.reads {
 				t.Errorf("%+v: the Reads have %v bytes", c, lengths)
 			}

@@ -16,7 +16,7 @@ func (l *lane) noticeFailureLocked() {
 		return
 	}
 	l.failLocked(l.explainLocked(err))
-	if l.rekeyed {
+	if l.rekeyed && err.Cause == rdma.CauseUnknownKey {
 		// An idle lane would otherwise keep its dead key, to fail a request much later.
 		for _, other := range l.attachment.lanes {
 			if other != nil && other.rekeyed {

@@ -40,10 +40,12 @@ func (k *socket) windowLocked(mtu rdma.MTU, readOnly bool) int {
 
 // socketForLocked returns the socket for a lane. An attachment's lanes take
 // consecutive ones, so that they can work side by side. They begin where the
-// fewest others do, since a client with little to do uses only its first lane.
+// window is widest and the fewest others do, since the first lane is the busiest.
 func (s *Server) socketForLocked(a *attachment, lane int) *socket {
 	if a.firstSocket == nil {
-		a.firstSocket = slices.MinFunc(s.sockets, func(x, y *socket) int { return cmp.Compare(x.firstOf, y.firstOf) })
+		a.firstSocket = slices.MinFunc(s.sockets, func(x, y *socket) int {
+			return cmp.Or(cmp.Compare(x.writers, y.writers), cmp.Compare(x.firstOf, y.firstOf))
+		})
 		a.firstSocket.firstOf++
 	}
 	return s.sockets[(slices.Index(s.sockets, a.firstSocket)+lane)%len(s.sockets)]

@@ -128,7 +128,7 @@ type FailureKind string
 // The kinds of queue pair failure.
 const (
 	FailureRefused  FailureKind = "refused"  // the request at PSN got a fatal NAK
-	FailureInjected FailureKind = "injected" // the qp-error fault
+	FailureInjected FailureKind = "injected" // the qp-error fault, or rekey on another lane
 	FailureOutage   FailureKind = "outage"   // anything else, such as replies going unacknowledged
 )
 

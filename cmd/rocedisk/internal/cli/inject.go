@@ -65,7 +65,7 @@ func rekeyCommand() *cobra.Command {
 	return injects(&cobra.Command{
 		Use:     "rekey TARGET",
 		Short:   "Invalidate the keys that clients hold",
-		Long:    "Rekey invalidates the keys that clients hold. With --for, their new keys fail too until it ends.",
+		Long:    "Rekey invalidates the keys that clients hold. It strikes once: their new keys work.",
 		Example: "  rocedisk fault rekey localhost --after 2s",
 	}, &api.FaultSpec{Kind: api.FaultRekey})
 }
@@ -74,7 +74,7 @@ func qpErrorCommand() *cobra.Command {
 	return injects(&cobra.Command{
 		Use:     "qp-error TARGET",
 		Short:   "Put the region's queue pairs into the error state",
-		Long:    "Qp-error puts the region's queue pairs into the error state. With --for, new ones fail too until it ends.",
+		Long:    "Qp-error puts the region's queue pairs into the error state. It strikes once: new ones work.",
 		Example: "  rocedisk fault qp-error localhost",
 	}, &api.FaultSpec{Kind: api.FaultQPError})
 }

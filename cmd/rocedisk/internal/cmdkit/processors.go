@@ -3,6 +3,7 @@ package cmdkit
 import (
 	"os"
 	"runtime"
+	"sync"
 )
 
 // spareProcessors covers the packet loops, couriers and NBD connections that
@@ -14,8 +15,8 @@ const spareProcessors = 16
 // for 10 ms at a time, so with too few the others would wait that long, where
 // the kernel switches between threads at once. Call it after whatever sizes
 // itself by the cores.
-func LetPollersRun() {
+var LetPollersRun = sync.OnceFunc(func() {
 	if os.Getenv("GOMAXPROCS") == "" {
 		runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + spareProcessors)
 	}
-}
+})
