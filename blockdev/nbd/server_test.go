@@ -84,6 +84,29 @@ func TestRequestsInFlightAreBounded(t *testing.T) {
 	}
 }
 
+func TestWritesLeftInAClosedConnectionNeverFollowNewerOnes(t *testing.T) {
+	const limit = 256
+	for reconnects, want := range map[bool]string{true: "new", false: "old"} {
+		disk := disktest.New(4)
+		s := startAt(t, "127.0.0.1:0", disk)
+		old := connect(t, s, false)
+		disk.Hold(func(r *blockdev.Request) bool { return r.Op == blockdev.Read })
+		old.send(append(slices.Repeat([]request{{command: read, length: 1}}, limit), writeOf(0, []byte("old")))...)
+		eventually(t, "the limit is reached", func() bool { return disk.Stats().InFlight == limit })
+		_ = old.Conn.(*net.TCPConn).CloseWrite()
+		queues := 0
+		if reconnects {
+			connect(t, s, false).do(writeOf(0, []byte("new")), 0)
+			queues++
+		}
+		disk.Hold(nil)
+		eventually(t, "the old connection ends", func() bool { return disk.Stats().Queues == queues })
+		if got := string(disk.Bytes()[:3]); got != want {
+			t.Errorf("the disk holds %q, want %q", got, want)
+		}
+	}
+}
+
 func TestStuckClientsStallNobody(t *testing.T) {
 	disk := disktest.New(32 * mib)
 	s := start(t, disk)

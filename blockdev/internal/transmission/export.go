@@ -1,6 +1,7 @@
 package transmission
 
 import (
+	"sync/atomic"
 	"syscall"
 
 	"github.com/rocedisk/rocedisk/blockdev"
@@ -16,6 +17,7 @@ type Export struct {
 	size     uint64
 	readOnly bool
 	budget   budget
+	started  atomic.Uint64 // sessions
 }
 
 // NewExport prepares disk for sessions.

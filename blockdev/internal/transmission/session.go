@@ -36,6 +36,7 @@ type slot struct {
 // A Session is one connection in the transmission phase.
 type Session struct {
 	export *Export
+	serial uint64 // among the export's sessions
 	style  ReplyStyle
 	fd     int
 	queue  blockdev.Queue
@@ -77,7 +78,7 @@ func (e *Export) Serve(fd int, style ReplyStyle) (*Session, error) {
 	}
 	WidenUnixSocket(fd)
 	s := &Session{
-		export: e, style: style, fd: fd, queue: queue, arena: arena,
+		export: e, serial: e.started.Add(1), style: style, fd: fd, queue: queue, arena: arena,
 		in:   input{staging: make([]byte, stagingSize)},
 		done: make(chan struct{}),
 	}
@@ -161,10 +162,20 @@ func (s *Session) turn(ready int16) {
 		s.out.blocked = false
 	}
 	s.exchange()
-	for s.in.stalled && !s.broken && s.parse() {
+	for s.in.stalled && !s.broken {
+		if s.superseded() {
+			s.closeInput()
+		}
+		if !s.parse() {
+			break
+		}
 		s.exchange()
 	}
 }
+
+// superseded reports whether the client has hung up and may have come back.
+// The requests that it left waiting could then land on its newer writes.
+func (s *Session) superseded() bool { return s.export.started.Load() > s.serial && hasHungUp(s.fd) }
 
 // exchange gives the disk the new requests and the client the new replies.
 func (s *Session) exchange() {

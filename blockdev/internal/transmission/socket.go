@@ -18,6 +18,13 @@ func WidenUnixSocket(fd int) {
 	}
 }
 
+// hasHungUp reports whether the peer will send no more than it has.
+func hasHungUp(fd int) bool {
+	fds := [1]unix.PollFd{{Fd: int32(fd), Events: unix.POLLRDHUP}}
+	n, _ := unix.Poll(fds[:], 0)
+	return n > 0
+}
+
 // A vector gathers the buffers of one system call.
 type vector struct {
 	iovecs []unix.Iovec
