@@ -46,21 +46,25 @@ func (r *requester) dataAfter(w *sendWQE, sent int) []byte {
 	return w.bufferFrom(sent)
 }
 
-// dataAfter returns what is to be sent after a packet that leaves rest of the oldest response.
+// dataAfter returns what is to be sent after a packet that leaves rest of the
+// oldest response. A page's translation takes longer than a sum, so it also
+// asks for one byte of the response after the next.
 func (r *responder) dataAfter(rest []byte) []byte {
-	if len(rest) == 0 && r.responses.len() > 1 {
-		rest, _ = r.readData(r.responses.at(1))
+	if len(rest) > 0 || r.responses.len() < 2 {
+		return rest
 	}
-	return rest
+	if r.responses.len() > 2 {
+		later, _ := r.readData(r.responses.at(2))
+		crc.Prefetch(later[:min(1, len(later))])
+	}
+	next, _ := r.readData(r.responses.at(1))
+	return next
 }
 
 // prepareRead is told the memory of a Read as it arrives. No earlier packet
-// fetches the start of the first response. For the others one byte is enough,
-// which gets the page's translation ready.
+// fetches the start of the first response.
 func (r *responder) prepareRead(memory []byte) {
-	size := 1
 	if r.responses.len() == 0 {
-		size = int(MTU4096)
+		crc.Prefetch(memory[:min(int(MTU4096), len(memory))])
 	}
-	crc.Prefetch(memory[:min(size, len(memory))])
 }
