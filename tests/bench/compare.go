@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -41,7 +42,8 @@ func (r row) ratios() []float64 {
 	return ratios
 }
 
-func (r row) ratio() float64 { return median(r.ratios()) }
+// ratio is rounded down, so that what is printed never reaches a target that was missed.
+func (r row) ratio() float64 { return math.Floor(100*median(r.ratios())) / 100 }
 
 // A series holds one sample a round.
 type series []sample
