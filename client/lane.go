@@ -69,7 +69,7 @@ func (l *lane) submit(pieces []piece, now time.Duration) {
 }
 
 func (l *lane) submitLocked(pieces []piece, now time.Duration) {
-	if l.courier != nil {
+	if l.courier != nil && l.courier.inFlight.Load() > 0 {
 		l.arrivals = append(l.courier.emptyInto(l.arrivals[:0]), pieces...)
 		pieces = l.arrivals
 		defer clear(pieces)

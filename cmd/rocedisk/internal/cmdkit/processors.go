@@ -15,7 +15,9 @@ const spareProcessors = 16
 // for 10 ms at a time, so with too few the others would wait that long, where
 // the kernel switches between threads at once. Call it after whatever sizes
 // itself by the cores.
-var LetPollersRun = sync.OnceFunc(func() {
+func LetPollersRun() { raiseProcessors() }
+
+var raiseProcessors = sync.OnceFunc(func() {
 	if os.Getenv("GOMAXPROCS") == "" {
 		runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + spareProcessors)
 	}
