@@ -27,10 +27,9 @@ type channel struct {
 	mtu     rdma.MTU
 	replies [api.MaxCommands][api.MaxReplySize]byte
 
-	carrying bool             // it takes the lane's pieces
-	stopped  bool             // it is in error, and its completions are all in
-	report   *api.QPFailure   // what the server says became of its end
-	probed   chan rdma.Status // takes the completions that come before it is carrying
+	stopped bool             // it is in error, and its completions are all in
+	report  *api.QPFailure   // what the server says became of its end
+	probed  chan rdma.Status // takes the completions that come before the lane is carrying
 }
 
 func newChannel(device *rdma.Device, onCompletion func()) (*channel, error) {

@@ -21,7 +21,7 @@ var errTooLarge = errors.New("a full-size packet was lost")
 func (l *lane) state() (down bool, outage string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return !l.carryingLocked(), l.outage
+	return !l.carrying.Load(), l.outage
 }
 
 // connect gives the lane a new channel. With prove, it first finds the largest
@@ -171,8 +171,8 @@ func (l *lane) resume(c *channel) {
 		l.disk.stripes.release(change.Offset, change.Length) // the server has destroyed its queue pair
 	}
 	l.abandoned = nil
-	c.carrying, l.outage, l.progressAt = true, "", l.disk.now()
-	l.up.Store(true)
+	l.outage, l.progressAt = "", l.disk.now()
+	l.carrying.Store(true)
 	l.postLocked()
 }
 

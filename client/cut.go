@@ -69,7 +69,7 @@ func (q *queue) laneFor(j *job) *lane {
 	best := q.home
 	if j.isBulk() && best.backlog.Load() >= bulkBacklog && !q.poller.Crowded() {
 		for _, l := range q.disk.lanes {
-			if l.up.Load() && l.backlog.Load() < best.backlog.Load() {
+			if l.carrying.Load() && l.backlog.Load() < best.backlog.Load() {
 				best = l
 			}
 		}

@@ -14,15 +14,15 @@ import (
 // A lane carries pieces over a device of its own, on one channel after
 // another. Its pieces outlive the channels.
 type lane struct {
-	disk    *Disk
-	index   int
-	device  *rdma.Device
-	mtu     atomic.Int64 // the last one proved
-	queues  atomic.Int64 // whose home it is
-	backlog atomic.Int64 // bytes of bulk requests
-	reads   atomic.Int64 // pieces
-	up      atomic.Bool  // it is carrying, for those who do not hold mu
-	courier *courier     // nil for a lone lane, and on a simulated link
+	disk     *Disk
+	index    int
+	device   *rdma.Device
+	mtu      atomic.Int64 // the last one proved
+	queues   atomic.Int64 // whose home it is
+	backlog  atomic.Int64 // bytes of bulk requests
+	reads    atomic.Int64 // pieces
+	carrying atomic.Bool  // its channel takes pieces; changed only under mu
+	courier  *courier     // nil for a lone lane, and on a simulated link
 
 	mu          sync.Mutex // taken before the device's
 	schedule    schedule
@@ -47,13 +47,11 @@ func newLane(d *Disk, index int, device *rdma.Device) *lane {
 	return l
 }
 
-func (l *lane) carryingLocked() bool { return l.channel != nil && l.channel.carrying }
-
 func (l *lane) pieceDoneLocked(p *piece, failure *Error, landed bool) {
 	if failure == nil && landed {
 		l.disk.changes.Add(1)
 	}
-	if failure != nil && landed && !l.carryingLocked() {
+	if failure != nil && landed && !l.carrying.Load() {
 		l.abandoned = append(l.abandoned, p.Extent)
 	} else {
 		l.disk.stripes.release(p.Offset, p.Length)
@@ -95,7 +93,7 @@ func (l *lane) submitLocked(pieces []piece, now time.Duration) {
 }
 
 func (l *lane) postLocked() {
-	if !l.carryingLocked() {
+	if !l.carrying.Load() {
 		return
 	}
 	for p, fence := l.schedule.take(); p != nil; p, fence = l.schedule.take() {
@@ -133,14 +131,14 @@ func (l *lane) drainLocked() (failed bool) {
 			switch {
 			case wc.Op == rdma.OpRecv:
 				l.takeReplyLocked(wc)
-			case c.carrying:
+			case l.carrying.Load():
 				l.schedule.complete(wc.Status, wc.PSN)
 			default:
 				c.probed <- wc.Status
 			}
 		}
 	}
-	if progress && c.carrying {
+	if progress && l.carrying.Load() {
 		l.heardAt = l.disk.now()
 		l.progressAt = l.heardAt
 	}
@@ -183,11 +181,11 @@ func (l *lane) stopLocked(outage string) {
 		_ = c.qp.Modify(rdma.QPAttr{State: rdma.StateError}, rdma.AttrState) // allowed from INIT on
 		l.drainLocked()
 		l.schedule.strand()
-		if c.carrying {
+		if l.carrying.Load() {
 			l.disk.supervisor.call()
 		}
-		c.stopped, c.carrying = true, false
-		l.up.Store(false)
+		c.stopped = true
+		l.carrying.Store(false)
 	}
 }
 

@@ -30,14 +30,6 @@ func (qp *QP) likelyDestination(p *wire.Packet) []byte {
 	return nil
 }
 
-// bufferFrom returns the request's first buffer from an offset on, if it reaches that far.
-func (w *sendWQE) bufferFrom(offset int) []byte {
-	if len(w.SGL) == 0 || offset >= len(w.SGL[0].Buf) {
-		return nil
-	}
-	return w.SGL[0].Buf[offset:]
-}
-
 // dataAfter returns what is to be sent after the first bytes of w, which is at the cursor.
 func (r *requester) dataAfter(w *sendWQE, sent int) []byte {
 	if sent == w.length && r.cursor+1 < r.queue.len() {

@@ -164,6 +164,14 @@ func (r *requester) sendPacket(w *sendWQE, end, window seq) Cause {
 	return causeNone
 }
 
+// bufferFrom returns the request's first buffer from an offset on, if it reaches that far.
+func (w *sendWQE) bufferFrom(offset int) []byte {
+	if len(w.SGL) == 0 || offset >= len(w.SGL[0].Buf) {
+		return nil
+	}
+	return w.SGL[0].Buf[offset:]
+}
+
 // fillHeader makes a zero h the headers of the request's packet at a PSN and byte offset.
 func (w *sendWQE) fillHeader(h *wire.Header, at seq, offset int, last bool) {
 	h.Opcode = families[w.Op].At(at == w.first || w.Op == OpRead, last)
